@@ -1,0 +1,42 @@
+//! Penstock's storage: encodings, chunk files, statistics, the catalog and commits.
+//!
+//! Start at [`Store`]. Rows go in as [`ColumnData`], rest in immutable [`Chunk`]s that a
+//! [`Snapshot`] lists, and come out as [`EncodedColumn`]s. `docs/storage-format.md` gives the
+//! bytes. This crate knows nothing of SQL, Arrow or the GPU.
+
+#[cfg(target_endian = "big")]
+compile_error!("pages are little-endian and are read in place");
+
+mod bitmap;
+mod catalog;
+mod chunk;
+mod column;
+pub mod encoding;
+mod error;
+mod folder;
+mod format;
+pub mod fs;
+mod integer;
+mod page;
+mod sketch;
+mod stats;
+mod store;
+mod types;
+mod values;
+
+pub use bitmap::Bitmap;
+pub use catalog::{Change, Snapshot, Table};
+pub use chunk::{Chunk, MAX_CHUNK_BYTES, MAX_COLUMN_BYTES};
+pub use column::StoredColumn;
+pub use encoding::{
+    BLOCK_ROWS, Constant, Dictionary, EncodedColumn, Encoding, Entries, Packed, Plain, RunLength,
+};
+pub use error::{Damage, Error, Misfit};
+pub use format::FORMAT_VERSION;
+pub use fs::{DiskFs, Fs, FsFile};
+pub use integer::Integer;
+pub use sketch::Sketch;
+pub use stats::{ColumnStats, Prefix};
+pub use store::Store;
+pub use types::{ChunkId, ColumnDef, ColumnId, ColumnType, TableId};
+pub use values::{ByteStrings, ColumnData, Values};
