@@ -5,7 +5,8 @@
 //! A bad record below the higher mark is damage; at or past it, a torn tail. They are written in
 //! turn, after a sync and before the next, so they cost no sync and at most one can be torn.
 //!
-//! Invariant: a record is appended only where every byte before it is known to be durable.
+//! Invariant: a record is appended only where every record before it is known to be durable, and
+//! both marks to be whole.
 
 use std::io;
 use std::sync::Arc;
@@ -71,19 +72,24 @@ impl Log {
             return Err(damaged(end, Damage::LostRecord));
         };
 
-        let mut tail =
-            Tail { file, size_bytes: end as u64, next_mark: usize::from(marks[0] > marks[1]) };
-        // A process that died may have left its last record, or a rename, only in the page cache.
-        tail.cut_and_sync().map_err(Error::io("sync", path))?;
-        folder.sync_catalog_name()?;
-        if synced_bytes < tail.size_bytes {
-            tail.write_mark();
-        }
-        let log = Self {
+        let mut log = Self {
             folder: folder.clone(),
-            tail: Some(tail),
+            tail: None,
             checkpoint_at_bytes: next_checkpoint(checkpoint_end),
         };
+        log.tail = Some(if end as u64 > synced_bytes || marks.contains(&None) {
+            // A record past the marks may be only in the page cache, and if its sync failed,
+            // another would not write it. A torn mark must be mended before the other is risked.
+            drop(file);
+            log.rewrite(&catalog)?
+        } else {
+            let next_mark = usize::from(marks[0] > marks[1]);
+            let mut tail = Tail { file, size_bytes: synced_bytes, next_mark };
+            tail.cut_and_sync().map_err(Error::io("sync", path))?;
+            // The last process may have died between renaming a checkpoint and syncing its name.
+            folder.sync_catalog_name()?;
+            tail
+        });
         Ok((log, catalog))
     }
 
@@ -111,8 +117,8 @@ impl Log {
             });
         }
         tail.size_bytes += bytes.len() as u64;
-        tail.write_mark();
-        self.tail = Some(tail);
+        // The record is durable whatever becomes of its mark.
+        self.tail = tail.write_mark().is_ok().then_some(tail);
         Ok(())
     }
 
@@ -136,6 +142,11 @@ impl Log {
 
         let folder = &self.folder;
         let (new_path, path) = (folder.new_catalog_path(), folder.catalog_path());
+        // A crash during a rename can leave both names on one file, which must not be emptied.
+        match folder.fs.remove(&new_path) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => {}
+            removed => removed.map_err(Error::io("remove", &new_path))?,
+        }
         let file = folder.write_file(&new_path, &bytes).inspect_err(|_| {
             let _ = folder.fs.remove(&new_path);
         })?;
@@ -150,18 +161,15 @@ impl Log {
 
 impl Tail {
     fn cut_and_sync(&mut self) -> io::Result<()> {
-        if self.file.size_bytes()? != self.size_bytes {
-            self.file.truncate(self.size_bytes)?;
-        }
+        // Even if the size looks right: after a failed sync, the disk's may differ.
+        self.file.truncate(self.size_bytes)?;
         self.file.sync()
     }
 
-    /// A mark that cannot be written leaves the other one, which is lower but still true.
-    fn write_mark(&mut self) {
+    fn write_mark(&mut self) -> io::Result<()> {
         let offset = mark_offset(self.next_mark) as u64;
-        if self.file.write_at(offset, &frame_mark(self.size_bytes)).is_ok() {
-            self.next_mark = 1 - self.next_mark;
-        }
+        self.next_mark = 1 - self.next_mark;
+        self.file.write_at(offset, &frame_mark(self.size_bytes))
     }
 }
 

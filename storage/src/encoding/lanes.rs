@@ -72,18 +72,20 @@ fn unpack_plane<T: Integer>(words: &[u32], out: &mut [T; BLOCK_ROWS], add: impl 
 /// One row of a block.
 #[inline(always)]
 pub(super) fn unpack_one<T: Integer>(words: &[u32], base: T, row: usize) -> T {
-    let (slot, lane) = (usize::from(SLOTS[row / LANES % 32]), row % LANES);
-    let mut value = base;
-    for (plane, words) in (0..T::PLANES).zip(words.chunks(BLOCK_ROWS)) {
-        let width = words.len() / LANES;
-        let bit = slot * width;
-        // The word of the value's last bit: reading it even when it is the same saves a branch.
-        let high = words[(bit + width - 1) / 32 * LANES + lane];
-        let both = u64::from(high) << 32 | u64::from(words[bit / 32 * LANES + lane]);
-        let bits = (both >> (bit % 32)) as u32 & u32::MAX >> (32 - width);
-        value = value.add_plane(bits, plane);
-    }
-    value
+    let planes = (0..T::PLANES).zip(words.chunks(BLOCK_ROWS));
+    planes.fold(base, |value, (plane, words)| value.add_plane(plane_bits(words, row), plane))
+}
+
+/// One row of a plane that is at least one bit wide.
+#[inline(always)]
+pub(super) fn plane_bits(words: &[u32], row: usize) -> u32 {
+    let (words, _) = words.as_chunks::<LANES>();
+    let (width, lane) = (words.len(), row % LANES);
+    let bit = usize::from(SLOTS[row / LANES % 32]) * width;
+    // The word of the value's last bit: reading it even when it is the same saves a branch.
+    let (low, high) = (words[bit / 32][lane], words[(bit + width - 1) / 32][lane]);
+    let both = u64::from(high) << 32 | u64::from(low);
+    (both >> (bit % 32)) as u32 & u32::MAX >> (32 - width)
 }
 
 /// The slot of each group of 32 consecutive rows.

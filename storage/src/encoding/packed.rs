@@ -1,5 +1,7 @@
 //! Bit-packed offsets from a base per block: the default for integers, codes and lengths.
 
+use std::ops::Range;
+
 use multiversion::multiversion;
 use serde::{Deserialize, Serialize};
 
@@ -10,8 +12,9 @@ use crate::page::{PageReader, PageWriter, Stream};
 use crate::{Error, Integer};
 
 const MAX_WIDTH: u32 = 128;
-/// From this many wanted rows in a block, unpacking it whole beats picking them out.
-const DENSE_ROWS: usize = 64;
+/// From this many wanted rows in a block, unpacking it whole beats picking them out
+/// (about 100 ns against 3 ns a row, on an AMD EPYC).
+const DENSE_ROWS: usize = 32;
 
 /// Integers in blocks of 1,024, each stored as an unsigned `width`-bit offset from its block's
 /// least value.
@@ -97,7 +100,10 @@ impl Packed {
 
     /// See [`super::EncodedColumn::gather`].
     pub fn gather<T: Integer>(&self, first_row: usize, rows: &[u32], out: &mut [T]) {
-        gather_rows(self, first_row, rows, out);
+        match self.width {
+            1..=32 => gather_narrow(self, first_row, rows, out),
+            _ => gather_wide(self, first_row, rows, out),
+        }
     }
 
     #[inline(always)]
@@ -152,39 +158,78 @@ fn decode_blocks<T: Integer>(packed: &Packed, first_block: usize, out: &mut [T])
         lanes::unpack(words, base, out);
     }
     if !rest.is_empty() {
-        let mut whole = [T::default(); BLOCK_ROWS];
+        let mut whole = empty_block();
         let (words, base) = packed.block(first_block + blocks.len());
         lanes::unpack(words, base, &mut whole);
         rest.copy_from_slice(&whole[..rest.len()]);
     }
 }
 
+/// Gathers from a column of one plane, whose offsets are widened only for the rows wanted.
 #[multiversion(targets("x86_64+avx2+bmi2"))]
-fn gather_rows<T: Integer>(packed: &Packed, first_row: usize, rows: &[u32], out: &mut [T]) {
-    let absolute = |row: u32| first_row + row as usize;
+fn gather_narrow<T: Integer>(packed: &Packed, first_row: usize, rows: &[u32], out: &mut [T]) {
     // Left unset until a block is dense, since clearing it costs more than a sparse gather.
     let mut unpacked = None;
-    let mut done = 0;
-    while done < rows.len() {
-        let block = absolute(rows[done]) / BLOCK_ROWS;
-        let in_block = |&row: &u32| absolute(row) < (block + 1) * BLOCK_ROWS;
-        let (words, base) = packed.block(block);
-        if rows.get(done + DENSE_ROWS - 1).is_some_and(in_block) {
-            let whole = unpacked.get_or_insert_with(|| [T::default(); BLOCK_ROWS]);
-            lanes::unpack(words, base, whole);
-            let near = &rows[done..rows.len().min(done + BLOCK_ROWS)];
-            let wanted = &near[..near.partition_point(in_block)];
-            for (out, &row) in out[done..].iter_mut().zip(wanted) {
-                *out = whole[absolute(row) % BLOCK_ROWS];
+    let within = |row: u32| (first_row + row as usize) % BLOCK_ROWS;
+    for (block, wanted) in spans(first_row, rows) {
+        let (words, base) = packed.block::<T>(block);
+        let pairs = out[wanted.clone()].iter_mut().zip(&rows[wanted]);
+        if pairs.len() >= DENSE_ROWS {
+            let offsets = unpacked.get_or_insert_with(empty_block::<i32>);
+            lanes::unpack(words, 0, offsets);
+            for (out, &row) in pairs {
+                *out = base.add_plane(offsets[within(row)] as u32, 0);
             }
-            done += wanted.len();
         } else {
-            while let Some(&row) = rows.get(done).filter(|row| in_block(row)) {
-                out[done] = lanes::unpack_one(words, base, absolute(row) % BLOCK_ROWS);
-                done += 1;
+            for (out, &row) in pairs {
+                *out = base.add_plane(lanes::plane_bits(words, within(row)), 0);
             }
         }
     }
+}
+
+#[multiversion(targets("x86_64+avx2+bmi2"))]
+fn gather_wide<T: Integer>(packed: &Packed, first_row: usize, rows: &[u32], out: &mut [T]) {
+    let mut unpacked = None;
+    let within = |row: u32| (first_row + row as usize) % BLOCK_ROWS;
+    for (block, wanted) in spans(first_row, rows) {
+        let (words, base) = packed.block(block);
+        let pairs = out[wanted.clone()].iter_mut().zip(&rows[wanted]);
+        if pairs.len() >= DENSE_ROWS * T::PLANES {
+            let values = unpacked.get_or_insert_with(empty_block);
+            lanes::unpack(words, base, values);
+            for (out, &row) in pairs {
+                *out = values[within(row)];
+            }
+        } else {
+            for (out, &row) in pairs {
+                *out = lanes::unpack_one(words, base, within(row));
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn empty_block<T: Integer>() -> [T; BLOCK_ROWS] {
+    [T::default(); BLOCK_ROWS]
+}
+
+/// Each block that ascending `rows` touch, and which of `rows` lie in it.
+#[inline(always)]
+fn spans(first_row: usize, rows: &[u32]) -> impl Iterator<Item = (usize, Range<usize>)> {
+    let mut end = 0;
+    std::iter::from_fn(move || {
+        let start = end;
+        let block = (first_row + *rows.get(start)? as usize) / BLOCK_ROWS;
+        let limit = (block + 1) * BLOCK_ROWS - first_row;
+        // Doubling first keeps the search short when the block has few of many rows.
+        let (rest, mut reach) = (&rows[start..], 16);
+        while rest.get(reach).is_some_and(|&row| (row as usize) < limit) {
+            reach *= 2;
+        }
+        end += rest[..reach.min(rest.len())].partition_point(|&row| (row as usize) < limit);
+        Some((block, start..end))
+    })
 }
 
 #[derive(Debug, Serialize, Deserialize)]
