@@ -1,0 +1,238 @@
+//! Stored columns on the device.
+//!
+//! A table is cut into *segments*, and a *slab* is one column of one segment: the unit of
+//! binding and eviction. A slab has room for its whole segment and is filled as scans ask for
+//! its chunks, so a skipped chunk is never read.
+//!
+//! Invariant: a slab serves a scan only if it was laid out for the same chunks and dictionary.
+//! Chunks never change and are only appended, so a slab grows with its table and is never stale.
+
+mod segment;
+mod transcode;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use hashbrown::HashMap;
+use parking_lot::Mutex;
+use penstock_shaders::layout::{BASE_WORDS, Slab};
+use penstock_storage::{Chunk, ChunkId, ColumnId, Table, TableId};
+use rayon::prelude::*;
+
+pub use segment::Segment;
+
+use super::Gpu;
+use super::device::{Command, Limits, Ticket};
+use crate::Result;
+use crate::exec::Statement;
+use crate::monitor::Counters;
+use crate::plan::{Dictionary, ScanSource};
+use crate::table::ColumnDictionary;
+
+/// Small chunks are uploaded together, up to about this many blocks.
+const UPLOAD_BLOCKS: u32 = 1024;
+
+#[derive(Default)]
+pub struct Columns {
+    /// The segments of each table's newest scanned version.
+    segments: Mutex<HashMap<TableId, (u64, Segments)>>,
+    slabs: Mutex<HashMap<Key, Arc<Entry>>>,
+    clock: AtomicU64,
+}
+
+pub type Segments = Arc<[Arc<Segment>]>;
+
+/// The segment's first chunk and its first row in that chunk, and the column.
+type Key = (ChunkId, u32, ColumnId);
+
+#[derive(Default)]
+struct Entry {
+    /// Locked while it is filled, so that statements who want one chunk upload it once.
+    resident: Mutex<Option<Resident>>,
+    used_at: AtomicU64,
+    size_bytes: AtomicU64,
+}
+
+struct Resident {
+    slab: Slab,
+    /// The chunk of each extent that it has room for, and whether that has been uploaded.
+    extents: Vec<(ChunkId, bool)>,
+    blocks: u32,
+    dictionary: Option<Arc<Dictionary>>,
+}
+
+/// One column of a scan, and where its costs are booked.
+pub struct ColumnScan<'a> {
+    pub name: &'a str,
+    pub column: ColumnId,
+    /// For a column that is scanned as codes.
+    pub dictionary: Option<&'a ColumnDictionary>,
+    pub statement: &'a Statement,
+    pub read: &'a Counters,
+    pub decompress: &'a Counters,
+    pub upload: &'a Counters,
+}
+
+/// An extent that a scan reads.
+pub struct Wanted {
+    /// Its place in its segment.
+    pub index: usize,
+    pub chunk: Arc<Chunk>,
+}
+
+fn key(segment: &Segment, column: ColumnId) -> Key {
+    (segment.extents[0].chunk, segment.extents[0].first_row, column)
+}
+
+impl Columns {
+    pub fn segments(&self, table: &Table, limits: &Limits) -> Segments {
+        let mut known = self.segments.lock();
+        match known.get(&table.id) {
+            Some((version, segments)) if *version == table.version() => segments.clone(),
+            _ => {
+                let segments: Segments = segment::cut(table, limits.batch_words()).into();
+                known.insert(table.id, (table.version(), segments.clone()));
+                segments
+            }
+        }
+    }
+
+    pub fn resident_bytes(&self) -> u64 {
+        self.slabs.lock().values().map(|entry| entry.size_bytes.load(Relaxed)).sum()
+    }
+
+    pub fn is_resident(&self, segments: &[Arc<Segment>], source: ScanSource) -> bool {
+        let (ScanSource::Column(column) | ScanSource::Codes(column)) = source else { return true };
+        let slabs = self.slabs.lock();
+        segments.iter().all(|segment| {
+            let resident =
+                slabs.get(&key(segment, column)).and_then(|entry| entry.resident.try_lock());
+            let extents = resident
+                .as_ref()
+                .and_then(|held| held.as_ref()?.extents.get(..segment.extents.len()));
+            extents.is_some_and(|extents| extents.iter().all(|(_, filled)| *filled))
+        })
+    }
+
+    /// Lets go of the least recently used slab that nothing is using. False if there is none.
+    pub fn evict_one(&self) -> bool {
+        let mut slabs = self.slabs.lock();
+        let is_idle = |entry: &Arc<Entry>| {
+            let unshared = |held: &Resident| Arc::strong_count(held.slab.memory.owner()) == 1;
+            Arc::strong_count(entry) == 1
+                && entry.resident.try_lock().is_some_and(|held| held.as_ref().is_none_or(unshared))
+        };
+        let idle = slabs.iter().filter(|(_, entry)| is_idle(entry));
+        let oldest = idle.min_by_key(|(_, entry)| entry.used_at.load(Relaxed)).map(|(key, _)| *key);
+        oldest.and_then(|key| slabs.remove(&key)).is_some()
+    }
+}
+
+impl ColumnScan<'_> {
+    /// The column's slab for `segment`, with at least the `wanted` extents uploaded.
+    pub fn slab(&self, gpu: &Gpu, segment: &Segment, wanted: &[Wanted]) -> Result<Slab> {
+        let entry = gpu.columns.slabs.lock().entry(key(segment, self.column)).or_default().clone();
+        entry.used_at.store(gpu.columns.clock.fetch_add(1, Relaxed), Relaxed);
+        let mut held = entry.resident.lock();
+        entry.size_bytes.store(0, Relaxed);
+        let laid_out = self.lay_out(gpu, segment, held.take())?;
+        let resident = held.insert(laid_out);
+        entry.size_bytes.store(4 * resident.slab.format.slab_words(resident.blocks), Relaxed);
+
+        let missing: Vec<_> =
+            wanted.iter().filter(|wanted| !resident.extents[wanted.index].1).collect();
+        if missing.is_empty() {
+            self.upload.note("resident");
+            return Ok(resident.slab.clone());
+        }
+        let group = |wanted: &Wanted| segment.extents[wanted.index].first_block / UPLOAD_BLOCKS;
+        let runs: Vec<_> =
+            missing.chunk_by(|a, b| a.index + 1 == b.index && group(a) == group(b)).collect();
+        let upload = |run: &&[&Wanted]| self.upload_run(gpu, &resident.slab, segment, run);
+        let tickets: Vec<Vec<Ticket>> = runs.par_iter().map(upload).collect::<Result<_>>()?;
+        for ticket in tickets.into_iter().flatten() {
+            self.upload.add_time(ticket.wait()?.time);
+        }
+        missing.iter().for_each(|wanted| resident.extents[wanted.index].1 = true);
+        Ok(resident.slab.clone())
+    }
+
+    /// A slab with room for `segment`: the old one, or one that keeps what it can of it.
+    fn lay_out(&self, gpu: &Gpu, segment: &Segment, old: Option<Resident>) -> Result<Resident> {
+        let dictionary = self.dictionary.map(|column| column.dictionary.clone());
+        let mut format = segment.format(self.column);
+        if let Some(dictionary) = &dictionary {
+            format.width = segment::width(dictionary.len().saturating_sub(1) as u128);
+        }
+        let old = old.filter(|old| {
+            let mut both = old.extents.iter().zip(&segment.extents);
+            old.slab.format.union(format) == old.slab.format
+                && old.dictionary == dictionary
+                && both.all(|((chunk, _), extent)| *chunk == extent.chunk)
+        });
+        if let Some(old) = &old {
+            format = old.slab.format;
+        }
+        let old = match old {
+            // The new handle lets the next comparison be of addresses.
+            Some(old) if old.extents.len() >= segment.extents.len() => {
+                return Ok(Resident { dictionary, ..old });
+            }
+            other => other,
+        };
+
+        let memory = gpu.allocate(self.name, format.slab_words(segment.blocks))?;
+        let slab = Slab { memory, format, bases_word: segment.blocks * format.block_words() };
+        let mut extents: Vec<_> =
+            segment.extents.iter().map(|extent| (extent.chunk, false)).collect();
+        if let Some(old) = old {
+            let copy = |from_word: u32, to_word: u32, words: u32| Command::Copy {
+                from: old.slab.memory.clone(),
+                from_word: from_word.into(),
+                to: slab.memory.clone(),
+                to_word: to_word.into(),
+                words: words.into(),
+            };
+            let blocks = copy(0, 0, old.slab.bases_word);
+            let bases = copy(old.slab.bases_word, slab.bases_word, old.blocks * BASE_WORDS);
+            gpu.device.submit(vec![blocks, bases]).wait()?;
+            extents[..old.extents.len()].copy_from_slice(&old.extents);
+        }
+        Ok(Resident { slab, extents, blocks: segment.blocks, dictionary })
+    }
+
+    /// Reads, transcodes and starts to upload some neighbouring extents.
+    fn upload_run(
+        &self,
+        gpu: &Gpu,
+        slab: &Slab,
+        segment: &Segment,
+        run: &[&Wanted],
+    ) -> Result<Vec<Ticket>> {
+        self.statement.cancellation.check()?;
+        let mut blocks = transcode::Blocks::new(slab.format);
+        for wanted in run {
+            let stored = self.statement.tables.column(
+                &wanted.chunk,
+                self.column,
+                self.read,
+                self.decompress,
+            )?;
+            let remap = self.dictionary.and_then(|column| column.remap(wanted.chunk.id));
+            self.decompress
+                .timed(|| blocks.push(&stored, &segment.extents[wanted.index], remap))?;
+        }
+        let first_block = segment.extents[run[0].index].first_block;
+        let words_at = first_block * slab.format.block_words();
+        let mut tickets = Vec::new();
+        for (word, data) in
+            [(words_at, &blocks.words), (slab.bases_word + first_block * BASE_WORDS, &blocks.bases)]
+        {
+            tickets.extend(gpu.device.upload(&slab.memory, word.into(), data)?);
+            let bytes = size_of_val(&data[..]) as u64;
+            self.upload.add_moved(bytes);
+            gpu.device.record(|totals| totals.column_bytes_uploaded += bytes);
+        }
+        Ok(tickets)
+    }
+}

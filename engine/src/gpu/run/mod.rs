@@ -1,0 +1,246 @@
+//! Runs a connected part of a plan on the device.
+//!
+//! The plan is cut into pipelines at each join's build side and each Reduce. A [`Pipeline`] is a
+//! source and the [`Stage`]s that follow it; `feed` fuses as many as it can into one kernel and
+//! pushes the rows into a sink. All of it runs on threads of the statement's own, which block
+//! while the device works, so the runtime's threads never do.
+
+mod collect;
+mod feed;
+mod join;
+mod join_table;
+mod launch;
+mod part;
+mod reduce;
+mod scan;
+mod transfer;
+mod translate;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::thread;
+
+use datafusion::arrow::array::RecordBatch;
+use futures::StreamExt;
+use hashbrown::HashMap;
+use parking_lot::Mutex;
+use penstock_shaders::{Field, Step};
+use tokio::runtime::Handle;
+use tokio::sync::mpsc;
+
+use super::Gpu;
+use super::device::Limits;
+use super::error::panic_message;
+use crate::exec::{self, BatchStream, Producer, Statement};
+use crate::monitor::{self, Counters};
+use crate::plan::{Device, Node, NodeId, Op};
+use crate::{Error, Result};
+use feed::{Booking, Sink, Stage};
+use launch::Launch;
+use part::Part;
+use translate::Translator;
+
+/// Drivers compile kernels on the caller's stack.
+const STACK_BYTES: usize = 16 << 20;
+/// How far the device may run ahead of the reader.
+const OUTPUT_BATCHES: usize = 4;
+
+/// The producer of `node` and of the GPU nodes connected below it.
+pub fn lower(node: &Node, statement: &Arc<Statement>) -> Result<Arc<dyn Producer>> {
+    let gpu = statement.gpu.clone().ok_or_else(|| Error::internal("a GPU node has no device"))?;
+    let (mut host_inputs, mut below) = (HashMap::new(), vec![node]);
+    while let Some(node) = below.pop() {
+        match node.device {
+            Device::Gpu => below.extend(&node.inputs),
+            Device::Cpu => drop(host_inputs.insert(node.id, exec::lower(node, statement)?)),
+        }
+    }
+    Ok(Arc::new(GpuProducer { root: node.clone(), statement: statement.clone(), gpu, host_inputs }))
+}
+
+struct GpuProducer {
+    root: Node,
+    statement: Arc<Statement>,
+    gpu: Arc<Gpu>,
+    host_inputs: HashMap<NodeId, Arc<dyn Producer>>,
+}
+
+/// What all the pipelines of one producer share.
+struct Run<'a> {
+    gpu: &'a Gpu,
+    statement: &'a Statement,
+    host_inputs: &'a HashMap<NodeId, Arc<dyn Producer>>,
+    runtime: Handle,
+    output: mpsc::Sender<Result<RecordBatch>>,
+    translator: Translator,
+    /// Work that nothing has waited for yet. The next launch takes it along.
+    deferred: Mutex<Vec<Launch>>,
+}
+
+struct Pipeline<'a> {
+    source: Source<'a>,
+    stages: Vec<Stage>,
+    /// Rows that enter at a later stage once the source is spent: an outer join's unmatched ones.
+    tails: Vec<(usize, Vec<Part>)>,
+}
+
+enum Source<'a> {
+    Device(Vec<Part>),
+    Host(&'a Node),
+}
+
+impl Producer for GpuProducer {
+    fn partitions(&self) -> usize {
+        1
+    }
+
+    fn stream(self: Arc<Self>, _: usize) -> BatchStream {
+        let start = async move {
+            let (output, mut batches) = mpsc::channel(OUTPUT_BATCHES);
+            let (runtime, unstarted) = (Handle::current(), output.clone());
+            if let Err(error) = worker().spawn(move || self.produce(runtime, output)) {
+                drop(unstarted.try_send(Err(no_thread(error))));
+            }
+            futures::stream::poll_fn(move |context| batches.poll_recv(context))
+        };
+        futures::stream::once(start).flatten().boxed()
+    }
+}
+
+impl GpuProducer {
+    fn produce(self: Arc<Self>, runtime: Handle, output: mpsc::Sender<Result<RecordBatch>>) {
+        let run = Run {
+            gpu: &self.gpu,
+            statement: &self.statement,
+            host_inputs: &self.host_inputs,
+            runtime,
+            output: output.clone(),
+            translator: Translator::default(),
+            deferred: Mutex::default(),
+        };
+        let result = catch_unwind(AssertUnwindSafe(|| run.download(&self.root)));
+        // Once the stream ends, its reader may close the database and expect it to be free.
+        drop(run);
+        drop(self);
+        if let Err(error) =
+            result.unwrap_or_else(|panic| Err(Error::internal(panic_message(&*panic))))
+        {
+            drop(output.blocking_send(Err(error)));
+        }
+    }
+}
+
+fn worker() -> thread::Builder {
+    thread::Builder::new().name("penstock-gpu-run".into()).stack_size(STACK_BYTES)
+}
+
+fn no_thread(error: std::io::Error) -> Error {
+    Error::internal(format!("cannot start a thread: {error}"))
+}
+
+impl Run<'_> {
+    fn limits(&self) -> &Limits {
+        self.gpu.device.limits()
+    }
+
+    fn counters(&self, node: &Node, stage: monitor::Stage) -> Arc<Counters> {
+        self.statement.nodes.counters(node.id, stage)
+    }
+
+    fn check_wanted(&self) -> Result<()> {
+        if self.output.is_closed() {
+            Err(Error::Cancelled)
+        } else {
+            self.statement.cancellation.check()
+        }
+    }
+
+    /// The stage that emits the rows of `node`.
+    fn main_stage(&self, node: &Node, step: Step) -> Stage {
+        let main = self.counters(node, monitor::Stage::Main);
+        let booking = Booking { node: Some(main.clone()), emits: vec![main], sees: None };
+        Stage { booking, ..Stage::new(step, translate::fields(&node.output), node.estimated_rows) }
+    }
+
+    /// A stage that works for `node` and whose rows no one counts.
+    fn inner_stage(
+        &self,
+        node: &Node,
+        step: Step,
+        output: Vec<Field>,
+        estimated_rows: f64,
+    ) -> Stage {
+        let booking =
+            Booking { node: Some(self.counters(node, monitor::Stage::Main)), ..Booking::default() };
+        Stage { booking, ..Stage::new(step, output, estimated_rows) }
+    }
+
+    /// The pipeline that ends in `node`. The pipelines that it depends on are run first.
+    fn pipeline<'n>(&self, node: &'n Node) -> Result<Pipeline<'n>> {
+        if node.device == Device::Cpu {
+            return Ok(Pipeline::new(Source::Host(node)));
+        }
+        let stage = match &node.op {
+            Op::Scan(scan) => return Ok(Pipeline::new(Source::Device(self.scan(node, scan)?))),
+            Op::Reduce(reduce) => {
+                return Ok(Pipeline::new(Source::Device(self.reduce(node, reduce)?)));
+            }
+            Op::Join(join) => return self.join(node, join),
+            Op::Filter(conditions) => {
+                let conditions = conditions.iter().map(|test| self.translator.expr(test));
+                let step =
+                    Step { conditions: conditions.collect::<Result<_>>()?, ..Step::new("Filter") };
+                let mut stage = self.main_stage(node, step);
+                stage.booking.sees = Some(self.counters(node, monitor::Stage::Predicate));
+                stage
+            }
+            Op::Transform(columns) => {
+                let mut step = Step::new("Transform");
+                for (var, expr) in columns {
+                    let name = node.field(*var).map_or("value", |field| &field.name);
+                    self.translator.define(&mut step, *var, name, expr)?;
+                }
+                self.main_stage(node, step)
+            }
+            _ => return Err(Error::internal("a node was placed on the GPU that cannot run there")),
+        };
+        let mut pipeline = self.pipeline(&node.inputs[0])?;
+        pipeline.stages.push(stage);
+        Ok(pipeline)
+    }
+
+    /// Pushes all the rows of `pipeline` into `sink`. No batch of the source has more than
+    /// `max_rows`, if that is given.
+    fn drive(&self, pipeline: &Pipeline, max_rows: Option<u64>, sink: &mut dyn Sink) -> Result<()> {
+        let stages: Vec<&Stage> = pipeline.stages.iter().collect();
+        match (&pipeline.source, max_rows) {
+            (Source::Device(parts), None) => self.feed(parts, &stages, sink)?,
+            (Source::Device(parts), Some(rows)) => {
+                self.feed(&part::split(parts, rows), &stages, sink)?
+            }
+            (Source::Host(node), _) => {
+                self.upload(node, max_rows, &mut |rows| self.feed(&[rows.part()], &stages, sink))?;
+            }
+        }
+        pipeline.tails.iter().try_for_each(|(from, parts)| self.feed(parts, &stages[*from..], sink))
+    }
+
+    /// Runs both at once, so that their kernels compile together and their waits overlap.
+    fn both<A: Send, B>(
+        first: impl FnOnce() -> Result<A> + Send,
+        second: impl FnOnce() -> Result<B>,
+    ) -> Result<(A, B)> {
+        thread::scope(|scope| {
+            let first = worker().spawn_scoped(scope, first).map_err(no_thread)?;
+            let second = second();
+            let first = first.join().map_err(|panic| Error::internal(panic_message(&*panic)))?;
+            Ok((first?, second?))
+        })
+    }
+}
+
+impl<'a> Pipeline<'a> {
+    fn new(source: Source<'a>) -> Pipeline<'a> {
+        Pipeline { source, stages: Vec::new(), tails: Vec::new() }
+    }
+}

@@ -1,0 +1,106 @@
+//! Rows that are ready for a kernel: spans of positions, and the stage that gives them columns.
+
+use std::sync::Arc;
+
+use penstock_shaders::Field;
+use penstock_shaders::abi::BLOCK_ROWS;
+
+use super::feed::Stage;
+use super::scan::SegmentScan;
+
+#[derive(Clone)]
+pub struct Part {
+    pub origin: Origin,
+    /// In order, and none is empty.
+    pub spans: Vec<Span>,
+    /// About how much of its pipeline's input this is, for scaling estimates.
+    pub share: f64,
+}
+
+#[derive(Clone)]
+pub enum Origin {
+    /// Stored columns, which are uploaded only when a kernel is about to read them.
+    Segment(Arc<SegmentScan>),
+    /// Memory that is on the device.
+    Ready(Arc<Stage>),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Span {
+    /// Where the rows start in a segment's slabs.
+    pub first_block: u32,
+    pub rows: u64,
+    /// The first row's number in its source: a row id, a slot, a pair.
+    pub position: u64,
+}
+
+impl Part {
+    /// The positions below `rows`, under `stage`.
+    pub fn ready(stage: Stage, rows: u64, share: f64) -> Part {
+        let spans = (rows > 0).then_some(Span { first_block: 0, rows, position: 0 });
+        Part { origin: Origin::Ready(Arc::new(stage)), spans: spans.into_iter().collect(), share }
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.spans.iter().map(|span| span.rows).sum()
+    }
+}
+
+impl Origin {
+    pub fn stage(&self) -> Option<&Stage> {
+        match self {
+            Origin::Segment(_) => None,
+            Origin::Ready(stage) => Some(stage),
+        }
+    }
+
+    pub fn output(&self) -> &[Field] {
+        match self {
+            Origin::Segment(scan) => scan.output(),
+            Origin::Ready(stage) => &stage.output,
+        }
+    }
+
+    pub fn bindings(&self) -> usize {
+        match self {
+            Origin::Segment(scan) => scan.bindings(),
+            Origin::Ready(stage) => stage.step.bindings(),
+        }
+    }
+
+    /// Whether it does more than read plain rows.
+    pub fn works(&self) -> bool {
+        self.stage().is_none_or(Stage::works)
+    }
+}
+
+/// The same rows in order, in parts of at most `max_rows` (or one block), none empty.
+pub fn split(parts: &[Part], max_rows: u64) -> Vec<Part> {
+    let block_rows = u64::from(BLOCK_ROWS);
+    let max_blocks = (max_rows / block_rows).max(1);
+    let mut pieces: Vec<Part> = Vec::new();
+    for part in parts {
+        let (mut room_blocks, share_per_row) = (0, part.share / part.rows() as f64);
+        for &(mut span) in &part.spans {
+            while span.rows > 0 {
+                if room_blocks == 0 {
+                    pieces.push(Part {
+                        origin: part.origin.clone(),
+                        spans: Vec::new(),
+                        share: 0.0,
+                    });
+                    room_blocks = max_blocks;
+                }
+                let rows = span.rows.min(room_blocks * block_rows);
+                let (blocks, last) = (rows.div_ceil(block_rows), pieces.len() - 1);
+                pieces[last].spans.push(Span { rows, ..span });
+                pieces[last].share += rows as f64 * share_per_row;
+                room_blocks -= blocks;
+                // Only a segment's blocks mean anything, and those fit.
+                let first_block = span.first_block.wrapping_add(blocks as u32);
+                span = Span { first_block, rows: span.rows - rows, position: span.position + rows };
+            }
+        }
+    }
+    pieces
+}

@@ -1,0 +1,176 @@
+//! From the plan's expressions to the generator's. A float becomes the integer of its bits.
+
+use datafusion::arrow::datatypes::DataType;
+use parking_lot::Mutex;
+use penstock_shaders::{self as shaders, Check, Class, Op, Step, abi};
+
+use crate::plan::{self, Arithmetic, Comparison, DatePart, ExprOp, Value};
+use crate::{Error, Result};
+
+/// Also remembers what each failure code means.
+#[derive(Default)]
+pub struct Translator {
+    overflowing: Mutex<Vec<DataType>>,
+}
+
+const FIRST_OVERFLOW_CODE: u32 = abi::DIVISION_BY_ZERO + 1;
+
+/// Placement keeps text and opaque values off the device.
+pub fn class(class: plan::Class) -> Class {
+    match class {
+        plan::Class::Bool => Class::Bool,
+        plan::Class::I32 | plan::Class::F32 => Class::I32,
+        plan::Class::I64 | plan::Class::F64 => Class::I64,
+        plan::Class::I128 => Class::I128,
+        plan::Class::Text | plan::Class::Opaque => unreachable!("{class:?} on the GPU"),
+    }
+}
+
+pub fn var(var: plan::Var) -> shaders::Var {
+    shaders::Var::numbered(var.0)
+}
+
+pub fn range(range: plan::Range) -> shaders::Range {
+    shaders::Range { min: range.min, max: range.max }
+}
+
+pub fn fields<'a>(fields: impl IntoIterator<Item = &'a plan::Field>) -> Vec<shaders::Field> {
+    fields.into_iter().map(field).collect()
+}
+
+pub fn field(field: &plan::Field) -> shaders::Field {
+    let (name, nullable) = (field.name.as_str().into(), field.facts.nullable);
+    shaders::Field { var: var(field.var), name, class: class(field.class()), nullable }
+}
+
+impl Translator {
+    pub fn check(&self, data_type: &DataType, limit: plan::Range) -> Check {
+        let mut types = self.overflowing.lock();
+        let index = types.iter().position(|known| known == data_type).unwrap_or_else(|| {
+            types.push(data_type.clone());
+            types.len() - 1
+        });
+        Check { limit: range(limit), code: FIRST_OVERFLOW_CODE + index as u32 }
+    }
+
+    /// The error that a kernel raised as `code`.
+    pub fn failure(&self, code: u32) -> Error {
+        match code.checked_sub(FIRST_OVERFLOW_CODE) {
+            Some(index) => Error::overflow(&self.overflowing.lock()[index as usize]),
+            None => Error::DivisionByZero,
+        }
+    }
+
+    /// Has `step` compute `expr` as the plan's column `column`.
+    pub fn define(
+        &self,
+        step: &mut Step,
+        column: plan::Var,
+        name: &str,
+        expr: &plan::Expr,
+    ) -> Result<shaders::Field> {
+        let expr = self.expr(expr)?;
+        let field = shaders::Field { var: var(column), ..shaders::Field::of(name, &expr) };
+        step.defines.push((field.clone(), expr));
+        Ok(field)
+    }
+
+    /// A column that holds `expr`: the one that it is, or a new one that `step` computes.
+    pub fn column(&self, step: &mut Step, name: &str, expr: &plan::Expr) -> Result<shaders::Field> {
+        let translated = self.expr(expr)?;
+        Ok(match expr.as_var() {
+            Some(column) => {
+                shaders::Field { var: var(column), ..shaders::Field::of(name, &translated) }
+            }
+            None => step.define(name, translated),
+        })
+    }
+
+    pub fn expr(&self, expr: &plan::Expr) -> Result<shaders::Expr> {
+        let args = expr.args.iter().map(|arg| self.expr(arg)).collect::<Result<_>>()?;
+        let mut result = shaders::Expr {
+            op: op(expr)?,
+            args,
+            class: class(expr.class()),
+            nullable: expr.facts.nullable,
+            check: None,
+            checks_divisor: expr.may_divide_by_zero(),
+        };
+        if expr.checked {
+            if !matches!(result.op, Op::Arithmetic(_) | Op::RoundedRatio { .. } | Op::Convert) {
+                let exact = shaders::Expr { class: Class::I128, ..result };
+                result = shaders::Expr::new(Op::Convert, [exact], class(expr.class()));
+            }
+            result.check = Some(self.check(&expr.data_type, expr.limit()));
+        }
+        Ok(result)
+    }
+}
+
+fn op(expr: &plan::Expr) -> Result<Op> {
+    Ok(match &expr.op {
+        ExprOp::Column(column) => Op::Column(var(*column)),
+        ExprOp::Literal(Value::Null) => Op::Null,
+        ExprOp::Literal(value) => Op::Literal(bits(value, expr.class())?),
+        ExprOp::Arithmetic(operation) => Op::Arithmetic(match operation {
+            Arithmetic::Add => shaders::Arithmetic::Add,
+            Arithmetic::Subtract => shaders::Arithmetic::Subtract,
+            Arithmetic::Multiply => shaders::Arithmetic::Multiply,
+            Arithmetic::Divide => shaders::Arithmetic::Divide,
+            Arithmetic::Remainder => shaders::Arithmetic::Remainder,
+            Arithmetic::FloorDivide => shaders::Arithmetic::FloorDivide,
+        }),
+        ExprOp::RoundedRatio => Op::RoundedRatio {
+            wide: expr.product_class().is_none_or(|class| class == plan::Class::I128),
+        },
+        ExprOp::Convert => Op::Convert,
+        ExprOp::FloatKey => Op::FloatKey,
+        ExprOp::FloatFromKey => Op::FloatFromKey,
+        ExprOp::Compare(comparison) => Op::Compare(match comparison {
+            Comparison::Equal => shaders::Comparison::Equal,
+            Comparison::NotEqual => shaders::Comparison::NotEqual,
+            Comparison::Less => shaders::Comparison::Less,
+            Comparison::LessOrEqual => shaders::Comparison::LessOrEqual,
+            Comparison::Greater => shaders::Comparison::Greater,
+            Comparison::GreaterOrEqual => shaders::Comparison::GreaterOrEqual,
+        }),
+        ExprOp::InList(values) => Op::InList {
+            values: values
+                .iter()
+                .map(|value| bits(value, expr.args[0].class()))
+                .collect::<Result<_>>()?,
+            range: range(expr.args[0].range()),
+        },
+        ExprOp::And => Op::And,
+        ExprOp::Or => Op::Or,
+        ExprOp::Not => Op::Not,
+        ExprOp::IsNull => Op::IsNull,
+        ExprOp::Case => Op::Case,
+        ExprOp::DatePart(part) => Op::DatePart(match part {
+            DatePart::Year => shaders::DatePart::Year,
+            DatePart::Quarter => shaders::DatePart::Quarter,
+            DatePart::Month => shaders::DatePart::Month,
+            DatePart::Day => shaders::DatePart::Day,
+            DatePart::DayOfWeek => shaders::DatePart::DayOfWeek,
+            DatePart::DayOfYear => shaders::DatePart::DayOfYear,
+        }),
+        ExprOp::Lookup(table) => Op::Lookup(table.clone()),
+        ExprOp::ToFloat { .. } | ExprOp::Like(_) | ExprOp::Decode | ExprOp::Call(_) => {
+            return Err(Error::internal(
+                "an expression was placed on the GPU that cannot run there",
+            ));
+        }
+    })
+}
+
+fn bits(value: &Value, class: plan::Class) -> Result<i128> {
+    Ok(match *value {
+        Value::Bool(truth) => truth.into(),
+        Value::Int(integer) => integer,
+        Value::Float(bits) if class == plan::Class::F32 => {
+            (f64::from_bits(bits) as f32).to_bits().into()
+        }
+        Value::Float(bits) => bits.into(),
+        _ => return Err(Error::internal("a constant was placed on the GPU that has no bits")),
+    })
+}

@@ -1,0 +1,75 @@
+//! Exclusive prefix sums in place, as a list of dispatches of one hand-written kernel.
+
+use crate::abi::{FAN_OUT, MAX_GRID, WORKGROUP_SIZE};
+use crate::generate::Builder;
+use crate::link::Block;
+use crate::{Access, Kernel, Memory};
+
+/// Replaces `count` items, at least one, by the sum of those before each.
+#[derive(Clone, Debug)]
+pub struct PrefixSum {
+    pub memory: Memory,
+    pub count: u32,
+    pub items: Items,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Items {
+    /// The bits set in each word. The sums go to the words from `ranks_word` on.
+    Bitmap { ranks_word: u32 },
+    /// Each word. The total must fit one.
+    Words,
+    /// The low word of an I64 at `offset` in each row. The sums take both its words.
+    Column { stride: u32, offset: u32 },
+}
+
+impl PrefixSum {
+    /// The item count of each level, from the lowest up to the total's.
+    fn levels(count: u32) -> Vec<u32> {
+        let mut levels = vec![count];
+        while levels.len() == 1 || levels[levels.len() - 1] > 1 {
+            levels.push(levels[levels.len() - 1].div_ceil(FAN_OUT));
+        }
+        levels
+    }
+
+    /// The room that `totals` needs. Its last two words end up as the sum of all items.
+    pub fn totals_words(&self) -> u32 {
+        2 * PrefixSum::levels(self.count)[1..].iter().sum::<u32>()
+    }
+
+    /// The kernels to dispatch, in order, with their grids. They share one program.
+    pub fn dispatches(&self, totals: &Memory) -> Vec<(Kernel, [u32; 2])> {
+        let levels = PrefixSum::levels(self.count);
+        let start = |level: usize| 2 * levels[1..level].iter().sum::<u32>();
+        let top = levels.len() - 2;
+        let order = (0..top).map(|level| (level, false)).chain((0..=top).rev().map(|l| (l, true)));
+        let dispatch = |(level, downward): (usize, bool)| {
+            let (stride, input, output) = match self.items {
+                _ if level > 0 => (2, start(level), start(level)),
+                Items::Bitmap { ranks_word } => (1, 0, ranks_word),
+                Items::Words => (1, 0, 0),
+                Items::Column { stride, offset } => (stride, offset, offset),
+            };
+            let mut builder = Builder::default();
+            builder.bind_as("items".into(), &self.memory, Access::Write);
+            builder.bind_as("totals".into(), totals, Access::Write);
+            for (name, value) in [
+                ("count", levels[level]),
+                ("stride", stride),
+                ("input", input),
+                ("output", output),
+                ("above", start(level + 1)),
+                ("downward", downward.into()),
+                ("lowest", (level == 0).into()),
+                ("count_bits", matches!(self.items, Items::Bitmap { .. }).into()),
+                ("two_words", matches!(self.items, Items::Column { .. }).into()),
+            ] {
+                builder.fixed_parameter(name, value);
+            }
+            let tiles = levels[level + 1].div_ceil(WORKGROUP_SIZE);
+            (builder.finish(Block::PrefixSum), [tiles.min(MAX_GRID), tiles.div_ceil(MAX_GRID)])
+        };
+        order.map(dispatch).collect()
+    }
+}
