@@ -1,0 +1,248 @@
+//! A hash table that numbers distinct keys in the order it meets them.
+//!
+//! Invariant: equal hashes never stand for equal keys unless they are. An integer's hash is a
+//! permutation of it, and byte strings are compared.
+
+use std::hash::BuildHasher;
+use std::sync::{Arc, LazyLock};
+
+use datafusion::arrow::array::{Array, ArrayBuilder, AsArray, BinaryViewArray, BinaryViewBuilder};
+use foldhash::quality::RandomState;
+
+use super::bits::with_keys;
+use crate::cpu::data::{Buffer, Lane, Values, Vector, loops};
+
+/// Open addressing with linear probing, at most half full. A slot is chosen by a hash's low bits,
+/// which leaves the high ones to choose between tables.
+pub struct KeyTable {
+    slots: Vec<Slot>,
+    keys: KeyList,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Slot {
+    hash: u64,
+    /// The key's number plus one, or zero in an empty slot.
+    entry: u32,
+}
+
+/// Keys in the order they were added.
+pub enum KeyList {
+    Integers(Buffer<i64>),
+    Bytes(BinaryViewBuilder),
+}
+
+/// Seeded anew in each process, so that no data set collides for ever.
+static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
+
+/// How many rows ahead a loop asks for its slots.
+const PREFETCH_ROWS: usize = 16;
+
+/// The keys, if they are byte strings.
+pub fn byte_keys(keys: &Vector) -> Option<&BinaryViewArray> {
+    if let Values::Arrow(array) = &keys.values { array.as_binary_view_opt() } else { None }
+}
+
+pub fn hash_keys(keys: &Vector) -> Buffer<u64> {
+    let hasher = &*HASHER;
+    let Some(strings) = byte_keys(keys) else {
+        let seed = hasher.hash_one(0);
+        return with_keys!(keys, keys => loops::map(keys, move |key| permute(key.cast(), seed)));
+    };
+    let mut hashes = Buffer::stale(strings.len());
+    for (hash, string) in hashes.iter_mut().zip(strings.bytes_iter()) {
+        *hash = hasher.hash_one(string);
+    }
+    hashes
+}
+
+/// Each step can be undone, so distinct keys have distinct results.
+#[inline(always)]
+fn permute(key: i64, seed: u64) -> u64 {
+    let mix = |bits: u64| {
+        let product = bits.wrapping_mul(0xd6e8_feb8_6659_fd93);
+        product ^ product >> 32
+    };
+    mix(mix(key as u64 ^ seed))
+}
+
+impl KeyList {
+    pub fn new(of_integers: bool) -> KeyList {
+        match of_integers {
+            true => KeyList::Integers(Buffer::default()),
+            false => KeyList::Bytes(BinaryViewBuilder::with_capacity(0)),
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        match self {
+            KeyList::Integers(keys) => keys.len(),
+            KeyList::Bytes(keys) => keys.len(),
+        }
+    }
+
+    pub fn finish(self) -> Vector {
+        match self {
+            KeyList::Integers(keys) => Vector::of(keys, None),
+            KeyList::Bytes(mut keys) => Vector::of_arrow(Arc::new(keys.finish())),
+        }
+    }
+
+    /// Adds each key that differs from the one before it, and returns every key's number.
+    pub fn add_runs(&mut self, keys: &Vector) -> Buffer<u32> {
+        let mut numbers = Buffer::stale(keys.len());
+        match self {
+            KeyList::Integers(list) => {
+                with_keys!(keys, keys => integer_runs(list, keys, &mut numbers))
+            }
+            KeyList::Bytes(list) => {
+                let keys = keys.arrow().as_binary_view().bytes_iter();
+                for (number, key) in numbers.iter_mut().zip(keys) {
+                    if list.len().checked_sub(1).is_none_or(|last| list.get_value(last) != key) {
+                        list.append_value(key);
+                    }
+                    *number = list.len() as u32 - 1;
+                }
+            }
+        }
+        numbers
+    }
+}
+
+fn integer_runs<T: Lane>(list: &mut Buffer<i64>, keys: &[T], numbers: &mut [u32]) {
+    let Some(first) = keys.first() else { return };
+    list.grow(1, first.cast());
+    let mut last = list.len() - 1;
+    list.set_len(last + 1 + keys.len());
+    let entries = &mut **list;
+    let mut previous = entries[last];
+    for (number, key) in numbers.iter_mut().zip(keys) {
+        let key = key.cast::<i64>();
+        last += usize::from(key != previous);
+        (entries[last], previous, *number) = (key, key, last as u32);
+    }
+    list.set_len(last + 1);
+}
+
+impl KeyTable {
+    pub fn new(of_integers: bool, expected_keys: usize) -> KeyTable {
+        let slots = vec![Slot::default(); (2 * expected_keys).next_power_of_two().max(16)];
+        KeyTable { slots, keys: KeyList::new(of_integers) }
+    }
+
+    pub fn len(&self) -> usize {
+        self.keys.len()
+    }
+
+    pub fn into_keys(self) -> KeyList {
+        self.keys
+    }
+
+    pub fn hashes(&self) -> impl Iterator<Item = u64> {
+        self.slots.iter().filter(|slot| slot.entry != 0).map(|slot| slot.hash)
+    }
+
+    /// Adds the keys that are new, and returns every key's number.
+    pub fn add(&mut self, keys: &Vector) -> Buffer<u32> {
+        let hashes = hash_keys(keys);
+        self.reserve(hashes.len());
+        let mut len = self.len();
+        match &mut self.keys {
+            KeyList::Integers(list) => {
+                list.set_len(len + hashes.len());
+                let entries = &mut **list;
+                let keys: &Vector = keys;
+                let numbers = with_keys!(keys, keys => add_each(&mut self.slots, &hashes, |row, known| {
+                    known.or_else(|| {
+                        entries[len] = keys[row].cast();
+                        len += 1;
+                        Some(len as u32 - 1)
+                    })
+                }));
+                list.set_len(len);
+                numbers
+            }
+            KeyList::Bytes(list) => {
+                let keys = keys.arrow().as_binary_view();
+                add_each(&mut self.slots, &hashes, |row, known| match known {
+                    Some(number) => {
+                        known.filter(|_| list.get_value(number as usize) == keys.value(row))
+                    }
+                    None => {
+                        list.append_value(keys.value(row));
+                        Some(list.len() as u32 - 1)
+                    }
+                })
+            }
+        }
+    }
+
+    #[inline]
+    pub fn prefetch(&self, hash: u64) {
+        loops::prefetch(&self.slots[hash as usize & (self.slots.len() - 1)]);
+    }
+
+    /// The number of the key that has this hash and, if it is a byte string, these `bytes`.
+    #[inline]
+    pub fn find(&self, hash: u64, bytes: &[u8]) -> Option<u32> {
+        let last = self.slots.len() - 1;
+        let mut index = hash as usize & last;
+        loop {
+            let slot = self.slots[index];
+            let number = slot.entry.checked_sub(1)?;
+            let is_equal = || match &self.keys {
+                KeyList::Integers(_) => true,
+                KeyList::Bytes(list) => list.get_value(number as usize) == bytes,
+            };
+            if slot.hash == hash && is_equal() {
+                return Some(number);
+            }
+            index = (index + 1) & last;
+        }
+    }
+
+    fn reserve(&mut self, more_keys: usize) {
+        let needed = 2 * self.len() + more_keys + more_keys / 2;
+        if needed <= self.slots.len() {
+            return;
+        }
+        let larger = vec![Slot::default(); needed.next_power_of_two().max(2 * self.slots.len())];
+        let (old, last) = (std::mem::replace(&mut self.slots, larger), self.slots.len() - 1);
+        for slot in old.into_iter().filter(|slot| slot.entry != 0) {
+            let mut index = slot.hash as usize & last;
+            while self.slots[index].entry != 0 {
+                index = (index + 1) & last;
+            }
+            self.slots[index] = slot;
+        }
+    }
+}
+
+/// Finds or makes a slot for each hash. `resolve(row, Some(number))` confirms that a row has the
+/// key of that number, and `resolve(row, None)` adds the row's key and numbers it.
+#[inline]
+fn add_each(
+    slots: &mut [Slot],
+    hashes: &[u64],
+    mut resolve: impl FnMut(usize, Option<u32>) -> Option<u32>,
+) -> Buffer<u32> {
+    let last = slots.len() - 1;
+    let mut numbers = Buffer::stale(hashes.len());
+    for (row, (&hash, result)) in hashes.iter().zip(numbers.iter_mut()).enumerate() {
+        if let Some(&ahead) = hashes.get(row + PREFETCH_ROWS) {
+            loops::prefetch(&slots[ahead as usize & last]);
+        }
+        let mut index = hash as usize & last;
+        *result = loop {
+            let slot = &mut slots[index];
+            if (slot.entry == 0 || slot.hash == hash)
+                && let Some(number) = resolve(row, slot.entry.checked_sub(1))
+            {
+                *slot = Slot { hash, entry: number + 1 };
+                break number;
+            }
+            index = (index + 1) & last;
+        };
+    }
+    numbers
+}

@@ -1,0 +1,152 @@
+//! Hands out a stored table's rows, a batch at a time and still encoded.
+//!
+//! Each worker starts a chunk of its own, so that cold chunks are read and decompressed in
+//! parallel. Once none is left it joins a chunk that another has started, so all finish together.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use super::data::{BATCH_ROWS, Batch, DecodeClock, StoredColumn};
+use super::pipeline::Read;
+use crate::exec::Statement;
+use crate::monitor::{Counters, Stage};
+use crate::plan::{Field, Node, Scan, ScanSource};
+use crate::table::{self, ColumnDictionary, PlacedChunk};
+use crate::{Error, Result};
+
+/// Fewer rows than this do not repay starting another worker.
+const ROWS_PER_WORKER: usize = 32 << 10;
+
+pub struct TableScan {
+    statement: Arc<Statement>,
+    chunks: Vec<ScannedChunk>,
+    columns: Vec<ScannedColumn>,
+    /// The first chunk that no worker has started.
+    next_chunk: AtomicUsize,
+    pub read: Arc<Counters>,
+    pub decompress: Arc<Counters>,
+}
+
+/// On a cache line of its own, since its worker writes to it at every batch.
+#[repr(align(64))]
+struct ScannedChunk {
+    placed: PlacedChunk,
+    next_row: AtomicUsize,
+}
+
+struct ScannedColumn {
+    field: Field,
+    source: ScanSource,
+    dictionary: Option<Arc<ColumnDictionary>>,
+}
+
+impl TableScan {
+    pub fn new(node: &Node, scan: &Scan, statement: &Arc<Statement>) -> Result<Arc<TableScan>> {
+        let table = statement.table(&scan.table)?;
+        let column = |(field, &source): (&Field, &ScanSource)| {
+            let mut dictionary = None;
+            if let ScanSource::Codes(column) = source {
+                let found = statement.tables.dictionary(table, column)?;
+                dictionary = Some(found.ok_or_else(|| Error::internal("a column has no codes"))?);
+            }
+            Ok(ScannedColumn { field: field.clone(), source, dictionary })
+        };
+        let chunks = table::scanned_chunks(table, &scan.chunks).into_iter();
+        Ok(Arc::new(TableScan {
+            statement: statement.clone(),
+            chunks: chunks.map(|placed| ScannedChunk { placed, next_row: 0.into() }).collect(),
+            columns: node.output.iter().zip(&scan.sources).map(column).collect::<Result<_>>()?,
+            next_chunk: 0.into(),
+            read: statement.nodes.counters(node.id, Stage::Read),
+            decompress: statement.nodes.counters(node.id, Stage::Main),
+        }))
+    }
+
+    /// How many workers it keeps busy, if each row leads to `fanout` rows of work.
+    pub fn workers(&self, fanout: usize) -> usize {
+        let rows: usize = self.chunks.iter().map(ScannedChunk::rows).sum();
+        let batches = self.chunks.iter().map(|chunk| chunk.rows().div_ceil(BATCH_ROWS)).sum();
+        let wanted = rows.saturating_mul(fanout).div_ceil(ROWS_PER_WORKER);
+        wanted.min(batches).min(self.statement.threads).max(1)
+    }
+
+    fn claim_chunk(&self) -> Option<usize> {
+        let fresh = self.next_chunk.fetch_add(1, Relaxed);
+        if fresh < self.chunks.len() {
+            return Some(fresh);
+        }
+        let rows_left =
+            |chunk: &ScannedChunk| chunk.rows().saturating_sub(chunk.next_row.load(Relaxed));
+        let (most, index) = self.chunks.iter().map(rows_left).zip(0..).max()?;
+        (most > 0).then_some(index)
+    }
+}
+
+impl ScannedChunk {
+    fn rows(&self) -> usize {
+        self.placed.chunk.rows as usize
+    }
+}
+
+/// One worker's place in a scan.
+pub struct ScanReader {
+    scan: Arc<TableScan>,
+    worker: usize,
+    clock: Arc<DecodeClock>,
+    chunk: Option<usize>,
+    /// The chunk's data for each scanned column, or `None` for row ids.
+    columns: Vec<Option<Arc<StoredColumn>>>,
+}
+
+impl ScanReader {
+    pub fn new(scan: Arc<TableScan>, worker: usize, clock: Arc<DecodeClock>) -> ScanReader {
+        ScanReader { columns: vec![None; scan.columns.len()], scan, worker, clock, chunk: None }
+    }
+
+    pub fn next(&mut self) -> Result<Option<Read>> {
+        loop {
+            if let Some(chunk) = self.chunk.map(|index| &self.scan.chunks[index]) {
+                let first_row = chunk.next_row.fetch_add(BATCH_ROWS, Relaxed);
+                if first_row < chunk.rows() {
+                    let batch = self.batch(chunk, first_row);
+                    return Ok(Some(Read { batch, starts_chunk: first_row == 0 }));
+                }
+            }
+            self.chunk = self.scan.claim_chunk();
+            match self.chunk {
+                Some(index) => self.load(index)?,
+                None => return Ok(None),
+            }
+        }
+    }
+
+    fn batch(&self, chunk: &ScannedChunk, first_row: usize) -> Batch {
+        let mut batch = Batch::new(BATCH_ROWS.min(chunk.rows() - first_row));
+        let first_id = chunk.placed.first_row + first_row as u64;
+        for (ScannedColumn { field, .. }, stored) in self.scan.columns.iter().zip(&self.columns) {
+            match stored {
+                Some(stored) => batch.add_stored(field.var, stored.clone(), first_row),
+                None => batch.add_row_ids(field.var, first_id, field.class()),
+            }
+        }
+        batch
+    }
+
+    fn load(&mut self, index: usize) -> Result<()> {
+        let TableScan { statement, chunks, columns, read, decompress, .. } = &*self.scan;
+        let chunk = &chunks[index].placed.chunk;
+        // Workers that share a cold chunk start at different columns.
+        for position in (0..columns.len()).map(|turn| (turn + self.worker) % columns.len()) {
+            let ScannedColumn { field, source, dictionary } = &columns[position];
+            let (ScanSource::Column(id) | ScanSource::Codes(id)) = *source else { continue };
+            statement.cancellation.check()?;
+            let encoded = statement.tables.column(chunk, id, read, decompress)?;
+            let mut stored = StoredColumn::new(encoded, field, self.clock.clone());
+            if let Some(dictionary) = dictionary {
+                stored = stored.with_codes(dictionary, chunk.id);
+            }
+            self.columns[position] = Some(Arc::new(stored));
+        }
+        Ok(())
+    }
+}
