@@ -192,14 +192,22 @@ impl Chunk {
             let (chunk, rows) = (self.id, self.rows);
             return Err(Error::NoSuchRow { chunk, row, rows });
         }
+        self.read_part(column, |footer, pages| Ok((footer.read_rows(pages, rows)?, pages.bytes_read)))
+    }
+
+    /// Reads a column's footer, and lets `read` fetch the pages that it wants.
+    pub(crate) fn read_part<T>(
+        &self,
+        column: ColumnId,
+        read: impl FnOnce(Footer, &mut PageReader) -> Result<T, Error>,
+    ) -> Result<T, Error> {
         let (extent, path) = (self.column(column)?.extent, self.path());
         let source = match &self.record.place {
             Place::Log(bytes) => Source::Memory(slice(bytes, &extent)),
             Place::File => Source::File(self.open(&path)?),
         };
         let pages = &mut PageReader::new(source, &path, extent.range());
-        let data = Footer::read(pages, &extent)?.read_rows(pages, rows)?;
-        Ok((data, pages.bytes_read))
+        read(Footer::read(pages, &extent)?, pages)
     }
 
     fn column(&self, column: ColumnId) -> Result<&ColumnRecord, Error> {

@@ -66,7 +66,7 @@ impl Extent {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Footer {
     validity: Option<Stream>,
-    encoding: StoredEncoding,
+    pub encoding: StoredEncoding,
 }
 
 /// Appends a column to its chunk's bytes.

@@ -103,6 +103,16 @@ impl Store {
         chunk.read_rows(column, rows)
     }
 
+    /// What [`EncodedColumn::dictionary`](crate::EncodedColumn::dictionary) would give, without
+    /// reading the rows.
+    pub fn read_dictionary(
+        &self,
+        chunk: &Chunk,
+        column: ColumnId,
+    ) -> Result<Option<crate::ByteStrings>, Error> {
+        chunk.read_part(column, |footer, pages| footer.encoding.read_dictionary(pages))
+    }
+
     /// Makes all of `changes` durable, or none. A chunk can be committed once.
     pub fn commit(&self, changes: Vec<Change>) -> Result<Arc<Snapshot>, Error> {
         let chunks = changes.iter().flat_map(Change::chunks);

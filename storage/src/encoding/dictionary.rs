@@ -156,6 +156,13 @@ enum StoredEntries {
 }
 
 impl StoredDictionary {
+    pub(super) fn strings(&self) -> Option<&StoredStrings> {
+        match &self.entries {
+            StoredEntries::Bytes(stored) => Some(stored),
+            StoredEntries::Integers(_) => None,
+        }
+    }
+
     pub(super) fn read(&self, pages: &mut PageReader, rows: usize) -> Result<Dictionary, Error> {
         let (entries, count, sorted) = match &self.entries {
             StoredEntries::Integers(stream) => {

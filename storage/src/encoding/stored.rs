@@ -54,6 +54,18 @@ impl StoredEncoding {
         })
     }
 
+    pub fn read_dictionary(&self, pages: &mut PageReader) -> Result<Option<ByteStrings>, Error> {
+        match self {
+            Self::ConstantBytes(stream) => {
+                Ok(Some([pages.read::<u8>(stream)?].into_iter().collect()))
+            }
+            Self::Dictionary(dictionary) => {
+                dictionary.strings().map(|entries| entries.read(pages)).transpose()
+            }
+            _ => Ok(None),
+        }
+    }
+
     /// `valid` says which of `rows` are not NULL; the others' text is left empty.
     pub fn read_rows(
         &self,

@@ -1,0 +1,83 @@
+"""DuckDB's side of the benchmark. It writes the figures that `src/figures.rs` describes.
+
+Usage: peer.py load THREADS DATABASE FIGURES TABLE FILES
+       peer.py time THREADS DATABASE FIGURES RUNS QUERIES_AS_JSON
+"""
+
+import json
+import resource
+import sys
+import time
+from pathlib import Path
+
+import duckdb
+
+
+def connect(threads: str, database: str) -> duckdb.DuckDBPyConnection:
+    connection = duckdb.connect(database, config={"threads": threads})
+    connection.execute("SET integer_division = true")
+    connection.execute("SET default_null_order = 'NULLS_LAST_ON_ASC_FIRST_ON_DESC'")
+    connection.execute("SET enable_progress_bar = false")
+    return connection
+
+
+def peak_bytes() -> int:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else peak * 1024
+
+
+def load(threads: str, database: str, table: str, files: str) -> dict[str, object]:
+    with connect(threads, database) as connection:
+        started = time.perf_counter()
+        connection.read_parquet(files).create(table)
+        connection.execute("CHECKPOINT")
+        seconds = time.perf_counter() - started
+    return {
+        "seconds": seconds,
+        "size_bytes": Path(database).stat().st_size,
+        "peak_bytes": peak_bytes(),
+        "source": "Parquet",
+    }
+
+
+def time_query(connection: duckdb.DuckDBPyConnection, sql: str) -> float:
+    """Runs a query to its last row, without turning its values into Python's."""
+    started = time.perf_counter()
+    connection.sql(sql).execute()
+    return time.perf_counter() - started
+
+
+def time_queries(threads: str, database: str, runs: str, queries: str) -> dict[str, object]:
+    measured = []
+    for number, sql in json.loads(queries):
+        with connect(threads, database) as connection:
+            cold = time_query(connection, sql)
+            hot = min(time_query(connection, sql) for _ in range(int(runs)))
+            result = connection.sql(sql)
+            floats = [at for at, kind in enumerate(result.types) if str(kind) == "DOUBLE"]
+            rows = [["NULL" if v is None else str(v) for v in row] for row in result.fetchall()]
+        measured.append(
+            {
+                "number": number,
+                "cold_seconds": cold,
+                "hot_seconds": hot,
+                "rows": rows,
+                "float_columns": floats,
+                "host_rows": 0,
+            }
+        )
+    return {
+        "description": f"DuckDB {duckdb.__version__}, {threads} threads",
+        "peak_bytes": peak_bytes(),
+        "queries": measured,
+    }
+
+
+def main() -> None:
+    step, threads, database, figures, first, second = sys.argv[1:]
+    run = load if step == "load" else time_queries
+    Path(figures).write_text(json.dumps(run(threads, database, first, second)), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()

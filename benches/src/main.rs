@@ -1,0 +1,139 @@
+//! Times TPC-H on Penstock and on DuckDB, on the same data and the same cores.
+//!
+//! Each engine runs in a process of its own and leaves its figures in a file, so the steps can
+//! also run apart, on a machine that gives little time to each.
+
+mod duckdb;
+mod figures;
+mod generate;
+mod ours;
+mod report;
+
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
+
+use clap::Parser;
+use penstock_cli::tpch;
+use penstock_tests::sql_files;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+#[derive(Parser)]
+#[command(about = "Times TPC-H on Penstock and on DuckDB")]
+enum Step {
+    /// Every step: generate Parquet, load and time both engines, and compare them
+    Tpch(Options),
+    /// Write the tables as Parquet, and the queries as files
+    Generate(Options),
+    /// Load Penstock, from the Parquet files if they are there and else from the generator
+    Load(Options),
+    /// Time the loaded Penstock on each device
+    Time(Options),
+    /// Load and time DuckDB
+    Duckdb(Options),
+    /// Check that the answers agree, and print the figures
+    Report(Options),
+    /// Run the SQL tests in a folder on every profile
+    SqlTests { folder: PathBuf },
+}
+
+#[derive(Clone, clap::Args)]
+struct Options {
+    #[arg(long, default_value_t = 1.0, value_parser = tpch::parse_scale)]
+    scale: f64,
+    /// Where data and figures go. Without it, `tpch` uses a temporary folder
+    #[arg(long)]
+    folder: Option<PathBuf>,
+    /// Hot runs of each query, of which the fastest counts
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    runs: u32,
+    #[arg(long, value_delimiter = ',', default_value = "cpu,gpu", value_parser = ["cpu", "gpu", "auto"])]
+    devices: Vec<String>,
+    /// Only these queries
+    #[arg(long, value_delimiter = ',', value_parser = clap::value_parser!(u8).range(1..=22))]
+    queries: Vec<u8>,
+    /// A setting of Penstock's
+    #[arg(long = "set", value_name = "NAME=VALUE")]
+    assignments: Vec<String>,
+    /// A Python that has DuckDB. Without it, the newest is installed into the folder
+    #[arg(long)]
+    python: Option<PathBuf>,
+}
+
+impl Options {
+    fn path(&self, name: &str) -> Result<PathBuf> {
+        let folder = self.folder.as_ref().ok_or("a step that runs alone needs --folder")?;
+        let folder = folder.join(format!("scale-{}", self.scale));
+        std::fs::create_dir_all(&folder)?;
+        Ok(folder.join(name))
+    }
+
+    fn queries(&self) -> Vec<(usize, String)> {
+        let is_wanted = |number: &usize| self.queries.is_empty() || self.queries.contains(&(*number as u8));
+        let numbers = penstock_tests::tpch::QUERIES.filter(is_wanted);
+        numbers.map(|number| (number, penstock_tests::tpch::query(number, self.scale))).collect()
+    }
+
+    /// Runs one of our steps in a new process, whose peak memory is then that step's alone.
+    fn spawn(&self, step: &str, device: &str) -> Result<()> {
+        let mut command = Command::new(std::env::current_exe()?);
+        command.args([step, "--devices", device, "--scale", &self.scale.to_string()]);
+        command.args(["--runs", &self.runs.to_string(), "--folder"]).args(&self.folder);
+        command.args(self.queries.iter().map(|number| format!("--queries={number}")));
+        run(command.args(self.assignments.iter().map(|assignment| format!("--set={assignment}"))))
+    }
+}
+
+fn run(command: &mut Command) -> Result<()> {
+    let program = command.get_program().to_string_lossy().into_owned();
+    let status = command.status().map_err(|error| format!("cannot start {program}: {error}"))?;
+    if status.success() { Ok(()) } else { Err(format!("{program} failed ({status})").into()) }
+}
+
+fn all_steps(mut options: Options) -> Result<()> {
+    let temporary = tempfile::tempdir()?;
+    options.folder.get_or_insert_with(|| temporary.path().to_owned());
+    if let Err(error) = penstock::Settings::default().adapter() {
+        eprintln!("Leaving out the GPU: {error}");
+        options.devices.retain(|device| device != "gpu");
+    }
+    generate::everything(&options)?;
+    options.spawn("load", "cpu")?;
+    time_each_device(&options)?;
+    duckdb::load_and_time(&options)?;
+    report::print(&options)
+}
+
+fn time_each_device(options: &Options) -> Result<()> {
+    options.devices.iter().try_for_each(|device| options.spawn("time", device))
+}
+
+fn sql_tests(folder: &std::path::Path) -> Result<()> {
+    let files = sql_files::find(folder)?;
+    let mut failed = 0;
+    for (profile, ..) in sql_files::PROFILES {
+        for failure in files.iter().filter_map(|file| sql_files::run(file, profile).err()) {
+            eprintln!("{profile}: {failure}");
+            failed += 1;
+        }
+    }
+    println!("{} passed, {failed} failed", files.len() * sql_files::PROFILES.len() - failed);
+    if failed == 0 && !files.is_empty() { Ok(()) } else { Err("the SQL tests did not pass".into()) }
+}
+
+fn main() -> ExitCode {
+    let ran = match Step::parse() {
+        Step::Tpch(options) => all_steps(options),
+        Step::Generate(options) => generate::everything(&options),
+        Step::Load(options) => ours::load(&options),
+        Step::Time(options) if options.devices.len() == 1 => ours::time(&options, &options.devices[0]),
+        Step::Time(options) => time_each_device(&options),
+        Step::Duckdb(options) => duckdb::load_and_time(&options),
+        Step::Report(options) => report::print(&options),
+        Step::SqlTests { folder } => sql_tests(&folder),
+    };
+    ran.inspect_err(|error| eprintln!("ERROR: {error}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}

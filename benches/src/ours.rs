@@ -1,0 +1,77 @@
+//! Penstock's steps, through the Rust API.
+
+use std::time::Instant;
+
+use penstock::{Connection, Database, Settings};
+use penstock_cli::tpch;
+use penstock_tests::texts;
+
+use crate::figures::{self, Load, Query, Run};
+use crate::{Options, Result, generate};
+
+fn connect(options: &Options, device: &str) -> Result<Connection> {
+    let mut settings = Settings::default();
+    for assignment in &options.assignments {
+        let (name, value) = assignment.split_once('=').ok_or("write a setting as NAME=VALUE")?;
+        settings.set(name, value)?;
+    }
+    settings.set("device", device)?;
+    Ok(Database::open(options.path("penstock")?, settings)?.connect())
+}
+
+pub fn load(options: &Options) -> Result<()> {
+    eprintln!("Loading Penstock");
+    let mut connection = connect(options, "cpu")?;
+    connection.execute(&format!("DROP TABLE IF EXISTS {}", tpch::TABLES.join(", ")))?;
+    let has_files = generate::folder(options, "lineitem")?.exists();
+    let started = Instant::now();
+    if has_files {
+        for table in tpch::TABLES {
+            let files = generate::folder(options, table)?.join("*.parquet").to_string_lossy().replace('\'', "''");
+            connection.execute(&format!("CREATE TABLE {table} AS SELECT * FROM '{files}'"))?;
+        }
+    } else {
+        tpch::load(&mut connection, options.scale)?;
+    }
+    let load = Load {
+        seconds: started.elapsed().as_secs_f64(),
+        size_bytes: figures::size_bytes(&options.path("penstock")?)?,
+        peak_bytes: figures::peak_bytes(),
+        source: if has_files { "Parquet" } else { "the generator" }.to_owned(),
+    };
+    figures::save(&options.path("penstock-load.json")?, &load)
+}
+
+pub fn time(options: &Options, device: &str) -> Result<()> {
+    eprintln!("Timing Penstock with device = {device}");
+    let mut run = Run { description: "the CPU".to_owned(), peak_bytes: 0, queries: Vec::new() };
+    for (number, sql) in options.queries() {
+        // Opened anew for each query, so that its first run finds nothing cached.
+        let mut connection = connect(options, device)?;
+        let mut timed = || -> Result<f64> {
+            let started = Instant::now();
+            connection.execute(&sql).map_err(|error| format!("query {number}: {error}"))?;
+            Ok(started.elapsed().as_secs_f64())
+        };
+        let cold_seconds = timed()?;
+        let hot_seconds = (0..options.runs).try_fold(f64::MAX, |best, _| timed().map(|seconds| best.min(seconds)))?;
+        let rows = texts(connection.query(&sql)?)?;
+        let host_rows = host_rows(&mut connection)?;
+        run.queries.push(Query { number, cold_seconds, hot_seconds, rows, float_columns: Vec::new(), host_rows });
+        if let Some((adapter, _)) = connection.gpu() {
+            run.description = format!("{} ({}, {})", adapter.name, adapter.kind, adapter.driver);
+        }
+        // After each query, so that a step that runs out of time still leaves figures.
+        run.peak_bytes = figures::peak_bytes();
+        figures::save(&options.path(&format!("penstock-{device}.json"))?, &run)?;
+    }
+    Ok(())
+}
+
+fn host_rows(connection: &mut Connection) -> Result<u64> {
+    let sql = "WITH nodes AS (SELECT * FROM information_schema.node_info WHERE stmt_id = LAST_STATEMENT_ID())
+        SELECT coalesce(max(input.rows), 0) FROM nodes JOIN nodes AS input ON input.parent_node_id = nodes.node_id
+        WHERE nodes.device = 'cpu'
+          AND nodes.operation IN ('Filter', 'Transform', 'Join', 'LoopJoin', 'Reduce', 'Distinct', 'Window')";
+    Ok(texts(connection.query(sql)?)?.concat().concat().parse()?)
+}

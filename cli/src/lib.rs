@@ -1,0 +1,3 @@
+//! What the `penstock` command shares with its tests and benchmarks.
+
+pub mod tpch;

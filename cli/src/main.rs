@@ -1,0 +1,47 @@
+//! The `penstock` command.
+
+mod demo;
+mod devices;
+mod error;
+mod input;
+mod output;
+mod settings;
+mod sql;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use error::Error;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// An analytical SQL database for any vendor's GPU, and for the CPU.
+#[derive(Parser)]
+#[command(name = "penstock", version)]
+enum Command {
+    /// Run SQL from an argument, a file, a pipe or the keyboard
+    Sql(sql::Arguments),
+    /// List each GPU adapter, its features, and whether it would be used
+    Devices,
+    /// Load generated TPC-H data, run a join, and show the answer and its nodes
+    Demo(demo::Arguments),
+}
+
+fn main() -> ExitCode {
+    let ran = match Command::parse() {
+        Command::Sql(arguments) => sql::run(arguments),
+        Command::Devices => devices::run(),
+        Command::Demo(arguments) => demo::run(arguments),
+    };
+    match ran {
+        Ok(()) => ExitCode::SUCCESS,
+        // Whoever reads our output has had enough, as `head` does.
+        Err(Error::Output(error)) if error.kind() == std::io::ErrorKind::BrokenPipe => ExitCode::FAILURE,
+        Err(error) => {
+            eprintln!("ERROR: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}

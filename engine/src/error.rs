@@ -1,0 +1,132 @@
+//! Everything that can go wrong with a statement.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::error::ArrowError;
+use datafusion::error::DataFusionError;
+
+use crate::gpu::GpuError;
+use crate::plan::types;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a statement failed. A failed statement leaves the database as it was.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error("syntax error: {message}")]
+    Syntax { message: String },
+    /// The statement parses but has no meaning: an unknown column, types that do not fit.
+    #[error("{message}")]
+    Invalid { message: String },
+    #[error("{what} is not supported")]
+    Unsupported { what: String },
+    #[error("table \"{name}\" does not exist")]
+    UnknownTable { name: String },
+    #[error("overflow: a value is out of range for {type_name}")]
+    Overflow { type_name: String },
+    #[error("division by zero")]
+    DivisionByZero,
+    /// A value that a function or a cast cannot take.
+    #[error("{message}")]
+    BadValue { message: String },
+    #[error("a value of {chars} characters is too long for TEXT({max_chars})")]
+    TextTooLong { chars: usize, max_chars: u32 },
+    #[error("column \"{column}\" of table \"{table}\" is NOT NULL, and a value for it is NULL")]
+    NullNotAllowed { table: String, column: String },
+    #[error("no file matches '{pattern}'")]
+    NoFiles { pattern: String },
+    #[error("cannot read {}: {message}", path.display())]
+    File { path: PathBuf, message: String },
+    #[error("there is no setting \"{name}\"; SHOW ALL lists them")]
+    UnknownSetting { name: String },
+    #[error("{name} cannot be '{value}': it takes {expected}")]
+    BadSetting { name: &'static str, value: String, expected: &'static str },
+    #[error("{what} is past the limit of {limit}")]
+    PastLimit { what: &'static str, limit: usize },
+    #[error("the statement was cancelled")]
+    Cancelled,
+    #[error(transparent)]
+    Storage(Arc<penstock_storage::Error>),
+    #[error(transparent)]
+    Gpu(#[from] GpuError),
+    /// A fault in Penstock itself.
+    #[error("internal error: {message}")]
+    Internal { message: String },
+}
+
+impl Error {
+    pub(crate) fn unsupported(what: impl Into<String>) -> Error {
+        Error::Unsupported { what: what.into() }
+    }
+
+    pub(crate) fn invalid(message: impl Into<String>) -> Error {
+        Error::Invalid { message: message.into() }
+    }
+
+    pub(crate) fn internal(message: impl Into<String>) -> Error {
+        Error::Internal { message: message.into() }
+    }
+
+    pub(crate) fn overflow(data_type: &DataType) -> Error {
+        Error::Overflow { type_name: types::name(data_type) }
+    }
+}
+
+impl From<penstock_storage::Error> for Error {
+    fn from(error: penstock_storage::Error) -> Error {
+        Error::Storage(Arc::new(error))
+    }
+}
+
+impl From<tokio::task::JoinError> for Error {
+    fn from(error: tokio::task::JoinError) -> Error {
+        if error.is_cancelled() { Error::Cancelled } else { Error::internal(error.to_string()) }
+    }
+}
+
+impl From<ArrowError> for Error {
+    fn from(error: ArrowError) -> Error {
+        from_arrow(&error)
+    }
+}
+
+fn from_arrow(error: &ArrowError) -> Error {
+    let message = match error {
+        ArrowError::DivideByZero => return Error::DivisionByZero,
+        ArrowError::CastError(message)
+        | ArrowError::ParseError(message)
+        | ArrowError::ComputeError(message)
+        | ArrowError::InvalidArgumentError(message) => message.clone(),
+        other => other.to_string(),
+    };
+    Error::BadValue { message }
+}
+
+impl From<DataFusionError> for Error {
+    fn from(error: DataFusionError) -> Error {
+        match error.find_root() {
+            DataFusionError::External(inner) => match inner.downcast_ref::<Error>() {
+                Some(ours) => ours.clone(),
+                None => Error::BadValue { message: inner.to_string() },
+            },
+            DataFusionError::ArrowError(inner, _) => from_arrow(inner),
+            DataFusionError::SQL(inner, _) => Error::Syntax { message: inner.to_string() },
+            DataFusionError::Plan(message) => Error::invalid(message),
+            DataFusionError::SchemaError(inner, _) => Error::invalid(inner.to_string()),
+            DataFusionError::NotImplemented(what) => Error::unsupported(format!("this ({what})")),
+            DataFusionError::Execution(message) => Error::BadValue { message: message.clone() },
+            DataFusionError::Internal(message) => Error::internal(message),
+            other => Error::BadValue { message: other.message().into_owned() },
+        }
+    }
+}
+
+/// Carries our errors whole through DataFusion's planner and operators.
+impl From<Error> for DataFusionError {
+    fn from(error: Error) -> DataFusionError {
+        DataFusionError::External(Box::new(error))
+    }
+}

@@ -1,0 +1,48 @@
+//! The one context that a running statement carries.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use penstock_storage::{Snapshot, Table};
+
+use crate::gpu::Gpu;
+use crate::monitor::NodeTree;
+use crate::plan::TableRef;
+use crate::settings::Settings;
+use crate::table::TableCache;
+use crate::{Error, Result};
+
+pub struct Statement {
+    pub snapshot: Arc<Snapshot>,
+    pub settings: Settings,
+    /// How many partitions keep the CPU busy.
+    pub threads: usize,
+    pub cancellation: Cancellation,
+    pub nodes: Arc<NodeTree>,
+    pub tables: Arc<TableCache>,
+    /// Present if any node is placed on it.
+    pub gpu: Option<Arc<Gpu>>,
+    /// Never sends. It hangs up when the last task has let go of the statement.
+    pub _alive: std::sync::mpsc::Sender<()>,
+}
+
+impl Statement {
+    pub fn table(&self, table: &TableRef) -> Result<&Arc<Table>> {
+        crate::table::find(&self.snapshot, table)
+    }
+}
+
+/// Set once, when a statement's rows are no longer wanted.
+#[derive(Clone, Debug, Default)]
+pub struct Cancellation(Arc<AtomicBool>);
+
+impl Cancellation {
+    pub fn cancel(&self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+
+    /// Long loops call this at least every few milliseconds.
+    pub fn check(&self) -> Result<()> {
+        if self.0.load(Ordering::Relaxed) { Err(Error::Cancelled) } else { Ok(()) }
+    }
+}

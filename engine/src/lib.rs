@@ -1,0 +1,42 @@
+//! Penstock: an analytical SQL database that runs on any vendor's GPU, and on the CPU where
+//! there is none.
+//!
+//! Open a [`Database`], take a [`Connection`] for each thread of work, and read each statement's
+//! [`Rows`] as Arrow batches.
+//!
+//! ```
+//! use penstock::{Database, Settings};
+//!
+//! let database = Database::temporary(Settings::default())?;
+//! let mut connection = database.connect();
+//! connection.execute("CREATE TABLE sales (region TEXT, amount NUMERIC(10,2))")?;
+//! connection.execute("INSERT INTO sales VALUES ('north', 10.50), ('north', 4.25)")?;
+//!
+//! let mut rows = 0;
+//! for batch in connection.query("SELECT region, sum(amount) FROM sales GROUP BY region")? {
+//!     rows += batch?.num_rows();
+//! }
+//! assert_eq!(rows, 1);
+//! # Ok::<(), penstock::Error>(())
+//! ```
+
+mod api;
+mod borrowed;
+mod cpu;
+mod error;
+mod exec;
+mod gpu;
+mod monitor;
+mod optimize;
+mod plan;
+mod settings;
+mod sql;
+mod table;
+
+pub use api::{BatchSource, Canceller, Connection, Database, Rows};
+pub use datafusion::{arrow, parquet};
+pub use error::{Error, Result};
+pub use exec::text::TextColumn;
+pub use gpu::{AdapterReport, GpuError, GpuStatistics, adapters};
+pub use settings::Settings;
+pub use sql::script::Script;

@@ -1,0 +1,192 @@
+//! The tree of chunk producers that users see, laid out from a placed plan.
+//!
+//! One plan node shows as one or more producers, each a [`Stage`] of it. Executors look their
+//! counters up by node and stage, and never name or number a producer themselves.
+
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+
+use super::Counters;
+use crate::plan::{Device, JoinKind, Node, NodeId, Op};
+
+#[derive(Debug, Default)]
+pub struct NodeTree {
+    /// In pre-order, the sink first. A producer's `node_id` is its index plus one.
+    producers: Vec<ChunkProducer>,
+    stages: HashMap<(NodeId, Stage), usize>,
+    pub created_at_unix_seconds: i64,
+}
+
+#[derive(Debug)]
+pub struct ChunkProducer {
+    pub node_type: &'static str,
+    pub parent: Option<usize>,
+    pub device: Device,
+    pub comment: String,
+    pub estimated_rows: f64,
+    pub fallback: Option<String>,
+    pub counters: Arc<Counters>,
+}
+
+/// The producers of one plan node, from its input to its output.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Stage {
+    /// `ReadTable` of a scan; `LocateFiles` of files.
+    Read,
+    /// `CpuDecompress` of a scan on the GPU. On the CPU that is the scan's `Main`.
+    Decompress,
+    /// `CpuToGpu` of a scan on the GPU.
+    UploadColumns,
+    /// The `GpuTransform` that computes the conditions of a filter on the GPU.
+    Predicate,
+    /// The node's own work, and its output. Of a scan: `GpuDecompress` or `CpuDecompress`.
+    Main,
+    /// `CpuToGpu` above a host node whose consumer is on the GPU.
+    Upload,
+    /// `GpuToCpu` above a GPU node whose consumer is on the host.
+    Download,
+}
+
+/// Where a statement's rows end up.
+#[derive(Clone, Debug)]
+pub enum Sink {
+    Client,
+    Table(String),
+}
+
+impl NodeTree {
+    pub fn new(root: &Node, sink: Sink) -> NodeTree {
+        let (node_type, comment) = match sink {
+            Sink::Client => ("PushToNetworkQueue", String::new()),
+            Sink::Table(name) => ("WriteTable", name),
+        };
+        let created_at_unix_seconds = chrono::Utc::now().timestamp();
+        let mut tree = NodeTree { created_at_unix_seconds, ..NodeTree::default() };
+        tree.producers.push(ChunkProducer {
+            node_type,
+            parent: None,
+            device: Device::Cpu,
+            comment,
+            estimated_rows: root.estimated_rows,
+            fallback: None,
+            counters: Arc::default(),
+        });
+        tree.add(root, 0, Device::Cpu);
+        tree
+    }
+
+    /// The counters of one stage of a node.
+    ///
+    /// # Panics
+    /// If the node has no such stage where it is placed.
+    pub fn counters(&self, node: NodeId, stage: Stage) -> Arc<Counters> {
+        self.producers[self.stages[&(node, stage)]].counters.clone()
+    }
+
+    pub fn sink(&self) -> &Arc<Counters> {
+        &self.producers[0].counters
+    }
+
+    pub fn producers(&self) -> &[ChunkProducer] {
+        &self.producers
+    }
+
+    fn add(&mut self, node: &Node, mut parent: usize, consumer: Device) {
+        let crossing = match (node.device, consumer) {
+            (Device::Gpu, Device::Cpu) => Some((Stage::Download, "GpuToCpu", Device::Gpu)),
+            (Device::Cpu, Device::Gpu) => Some((Stage::Upload, "CpuToGpu", Device::Gpu)),
+            _ => None,
+        };
+        let subject = if matches!(node.op, Op::Scan(_) | Op::Files(_)) { Stage::Read } else { Stage::Main };
+        for (stage, node_type, device) in crossing.into_iter().chain(stages(node)) {
+            let rows_of = if stage == Stage::Predicate { &node.inputs[0] } else { node };
+            self.stages.insert((node.id, stage), self.producers.len());
+            self.producers.push(ChunkProducer {
+                node_type,
+                parent: Some(parent),
+                device,
+                comment: if stage == subject { comment(node) } else { String::new() },
+                estimated_rows: rows_of.estimated_rows,
+                fallback: node.fallback.clone().filter(|_| stage == Stage::Main),
+                counters: Arc::default(),
+            });
+            parent = self.producers.len() - 1;
+        }
+        // SQream numbers a join's right-hand input first.
+        let mut inputs: Vec<&Node> = node.inputs.iter().collect();
+        if matches!(node.op, Op::Join(_)) {
+            inputs.reverse();
+        }
+        for input in inputs {
+            self.add(input, parent, node.device);
+        }
+    }
+}
+
+/// The producers of `node`, from its output down.
+fn stages(node: &Node) -> Vec<(Stage, &'static str, Device)> {
+    use Device::{Cpu, Gpu};
+    let on_gpu = node.device == Gpu;
+    let either = |gpu, cpu| if on_gpu { gpu } else { cpu };
+    let main = match &node.op {
+        Op::Scan(_) if on_gpu => {
+            return vec![
+                (Stage::Main, "GpuDecompress", Gpu),
+                (Stage::UploadColumns, "CpuToGpu", Gpu),
+                (Stage::Decompress, "CpuDecompress", Cpu),
+                (Stage::Read, "ReadTable", Cpu),
+            ];
+        }
+        Op::Scan(_) => {
+            return vec![(Stage::Main, "CpuDecompress", Cpu), (Stage::Read, "ReadTable", Cpu)];
+        }
+        Op::Files(_) => {
+            return vec![(Stage::Main, "ReadParquet", Cpu), (Stage::Read, "LocateFiles", Cpu)];
+        }
+        Op::Filter(_) if on_gpu => {
+            return vec![(Stage::Main, "Filter", Gpu), (Stage::Predicate, "GpuTransform", Gpu)];
+        }
+        Op::Filter(_) => "CpuFilter",
+        Op::Values(_) => "LiteralValues",
+        Op::Series { .. } => "GenerateSeries",
+        Op::Transform(_) => either("GpuTransform", "CpuTransform"),
+        Op::Join(join) if join.keys.is_empty() => either("LoopJoin", "CpuLoopJoin"),
+        Op::Join(_) => either("Join", "CpuJoin"),
+        Op::Reduce(reduce) if reduce.aggregates.is_empty() => either("Distinct", "CpuDistinct"),
+        Op::Reduce(_) => either("Reduce", "CpuReduce"),
+        Op::Gather(_) => "DeferredGather",
+        Op::Sort { .. } => either("Sort", "CpuSort"),
+        Op::Top { .. } => "Top",
+        Op::Window(window) if window.calls.iter().all(|call| is_ranking(&call.function)) => {
+            either("WindowRanking", "CpuWindowRanking")
+        }
+        Op::Window(_) => either("Window", "CpuWindow"),
+        Op::UnionAll(_) => "UnionAll",
+    };
+    vec![(Stage::Main, main, node.device)]
+}
+
+fn is_ranking(function: &str) -> bool {
+    ["row_number", "rank", "dense_rank", "percent_rank", "cume_dist", "ntile"].contains(&function)
+}
+
+fn comment(node: &Node) -> String {
+    match &node.op {
+        Op::Scan(scan) => scan.table.to_string(),
+        Op::Gather(gather) => gather.table.to_string(),
+        Op::Files(files) => files.pattern.clone(),
+        Op::Join(join) => match join.kind {
+            JoinKind::Inner if join.keys.is_empty() && join.residual.is_none() => "cross",
+            JoinKind::Inner => "inner",
+            JoinKind::Left => "left",
+            JoinKind::Right => "right",
+            JoinKind::Full => "full",
+            JoinKind::Semi | JoinKind::BuildSemi => "semi",
+            JoinKind::Anti | JoinKind::BuildAnti => "anti",
+            JoinKind::Mark { .. } => "mark",
+        }
+        .to_owned(),
+        _ => String::new(),
+    }
+}

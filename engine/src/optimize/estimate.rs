@@ -1,0 +1,199 @@
+//! Guesses at how many rows a node emits. They steer choices and prove nothing.
+
+use hashbrown::HashMap;
+use penstock_storage::Table;
+
+use crate::plan::{Comparison, Expr, ExprOp, JoinKey, JoinKind, Node, Op, Range, ScanSource, Var};
+
+/// For a condition that the statistics say nothing about.
+const UNKNOWN_SHARE: f64 = 0.25;
+/// For a pattern or an equality of unknown values, which are usually picked to be rare.
+const RARE_SHARE: f64 = 0.08;
+
+#[derive(Default)]
+pub struct Estimates {
+    /// How many values each column has before any filter. A filter is assumed to thin the rows
+    /// and leave the domain, which is what matters where a foreign key meets its table.
+    domains: HashMap<Var, f64>,
+}
+
+impl Estimates {
+    pub fn learn_table(&mut self, scan: &Node, table: &Table) {
+        let Op::Scan(stored) = &scan.op else { return };
+        for (field, source) in scan.output.iter().zip(&stored.sources) {
+            if let ScanSource::Column(column) = source {
+                let distinct = table.stats(*column).distinct.estimate().min(table.rows()) as f64;
+                let span = field.facts.range.map_or(f64::MAX, |range| range.span() as f64);
+                self.domains.insert(field.var, distinct.min(span).max(1.0));
+            }
+        }
+    }
+
+    /// Sets the estimate of a node whose inputs have theirs. A scan's is set with its chunks.
+    pub fn estimated(&mut self, mut node: Node) -> Node {
+        let input_rows = node.inputs.first().map_or(0.0, |input| input.estimated_rows);
+        let rows = match &node.op {
+            Op::Scan(_) => node.estimated_rows,
+            Op::Files(files) => {
+                for (field, column) in node.output.iter().zip(&files.columns) {
+                    self.domains.extend(column.distinct.map(|distinct| (field.var, distinct as f64)));
+                }
+                files.rows as f64
+            }
+            Op::Values(rows) => rows.len() as f64,
+            Op::Series { count, .. } => {
+                self.domains.extend(node.output.first().map(|field| (field.var, *count as f64)));
+                *count as f64
+            }
+            Op::Filter(conditions) => {
+                let before_skipping = match node.inputs[0].op {
+                    Op::Scan(_) => self.unfiltered_rows(&node.inputs[0]),
+                    _ => input_rows,
+                };
+                (before_skipping * self.share_of_all(conditions)).min(input_rows)
+            }
+            Op::Transform(columns) => {
+                self.learn_columns(columns);
+                input_rows
+            }
+            Op::Reduce(reduce) => {
+                self.learn_columns(&reduce.keys);
+                self.combinations(reduce.keys.iter().map(|(_, key)| key), input_rows)
+            }
+            Op::Join(join) => {
+                let (probe, build) = (&node.inputs[0], &node.inputs[1]);
+                self.join_rows(&join.kind, &join.keys, join.residual.as_ref(), probe, build)
+            }
+            Op::Top { fetch: Some(rows), .. } | Op::Sort { limit: Some(rows), .. } => input_rows.min(*rows as f64),
+            Op::UnionAll(_) => node.inputs.iter().map(|input| input.estimated_rows).sum(),
+            _ => input_rows,
+        };
+        node.estimated_rows = rows.clamp(1.0, 1e30);
+        node
+    }
+
+    fn learn_columns(&mut self, columns: &[(Var, Expr)]) {
+        for (var, expr) in columns {
+            if let Some(domain) = self.known_domain(expr) {
+                self.domains.insert(*var, domain);
+            }
+        }
+    }
+
+    /// The rows that `node` would emit if nothing below it were filtered.
+    pub fn unfiltered_rows(&self, node: &Node) -> f64 {
+        match &node.op {
+            Op::Scan(scan) => node.estimated_rows.max(scan.table_rows as f64),
+            Op::Reduce(reduce) => {
+                let input_rows = self.unfiltered_rows(&node.inputs[0]);
+                self.combinations(reduce.keys.iter().map(|(_, key)| key), input_rows)
+            }
+            _ => node.inputs.iter().map(|input| self.unfiltered_rows(input)).fold(node.estimated_rows, f64::max),
+        }
+    }
+
+    fn known_domain(&self, expr: &Expr) -> Option<f64> {
+        let from_args = match expr.op {
+            ExprOp::Column(var) => return self.domains.get(&var).copied(),
+            _ => expr.args.iter().map(|arg| self.known_domain(arg)).product::<Option<f64>>()?,
+        };
+        Some(from_args.min(expr.facts.range.map_or(f64::MAX, |range| range.span() as f64)))
+    }
+
+    /// How many values `expr` has over `rows` unfiltered rows.
+    pub fn domain(&self, expr: &Expr, rows: f64) -> f64 {
+        let span = expr.facts.range.map_or(f64::MAX, |range| range.span() as f64);
+        self.known_domain(expr).unwrap_or(rows).min(span).max(1.0)
+    }
+
+    fn combinations<'a>(&self, keys: impl Iterator<Item = &'a Expr>, rows: f64) -> f64 {
+        keys.map(|key| self.domain(key, rows)).product::<f64>().min(rows).max(1.0)
+    }
+
+    fn join_rows(&self, kind: &JoinKind, keys: &[JoinKey], residual: Option<&Expr>, probe: &Node, build: &Node) -> f64 {
+        let (probe_rows, build_rows) = (probe.estimated_rows, build.estimated_rows);
+        let probe_domain = self.combinations(keys.iter().map(|key| &key.probe), self.unfiltered_rows(probe));
+        let build_domain = self.combinations(keys.iter().map(|key| &key.build), self.unfiltered_rows(build));
+        let residual_share = residual.map_or(1.0, |residual| self.share(residual));
+        let pairs = probe_rows * build_rows * residual_share / probe_domain.max(build_domain);
+        match kind {
+            JoinKind::Inner => pairs,
+            JoinKind::Left => pairs.max(probe_rows),
+            JoinKind::Right => pairs.max(build_rows),
+            JoinKind::Full => pairs.max(probe_rows).max(build_rows),
+            JoinKind::Semi => probe_rows * share_kept(true, pairs / probe_rows),
+            JoinKind::Anti => probe_rows * share_kept(false, pairs / probe_rows),
+            JoinKind::BuildSemi => build_rows * share_kept(true, pairs / build_rows),
+            JoinKind::BuildAnti => build_rows * share_kept(false, pairs / build_rows),
+            JoinKind::Mark { .. } => probe_rows,
+        }
+    }
+
+    /// The share of rows that meet all the conditions. Bounds on one column make one interval.
+    pub fn share_of_all(&self, conditions: &[Expr]) -> f64 {
+        let mut intervals: Vec<(&Expr, Range)> = Vec::new();
+        let mut share = 1.0;
+        for condition in conditions {
+            let Some((value, bound)) = self.interval(condition) else {
+                share *= self.share(condition);
+                continue;
+            };
+            match intervals.iter_mut().find(|(known, _)| *known == value) {
+                Some((_, all)) => *all = Range::new(all.min.max(bound.min), all.max.min(bound.max)),
+                None => intervals.push((value, bound)),
+            }
+        }
+        let covered = |(value, kept): &(&Expr, Range)| match kept.min <= kept.max {
+            true => kept.span() as f64 / value.range().span() as f64,
+            false => 0.0,
+        };
+        share * intervals.iter().map(covered).product::<f64>()
+    }
+
+    /// The values that an inequality lets through, where the range of its subject is a real one.
+    fn interval<'a>(&self, condition: &'a Expr) -> Option<(&'a Expr, Range)> {
+        let (ExprOp::Compare(comparison), [value, bound]) = (&condition.op, condition.args.as_slice()) else {
+            return None;
+        };
+        let (bound, Range { min, max }) = (bound.as_integer()?, value.range());
+        self.known_domain(value).filter(|_| value.range() != value.limit())?;
+        let kept = match comparison {
+            Comparison::Less => Range::new(min, max.min(bound - 1)),
+            Comparison::LessOrEqual => Range::new(min, max.min(bound)),
+            Comparison::Greater => Range::new(min.max(bound + 1), max),
+            Comparison::GreaterOrEqual => Range::new(min.max(bound), max),
+            Comparison::Equal | Comparison::NotEqual => return None,
+        };
+        Some((value, kept))
+    }
+
+    pub fn share(&self, condition: &Expr) -> f64 {
+        let one_value = |exprs: &[Expr]| {
+            let domains = exprs.iter().map(|expr| self.known_domain(expr));
+            domains.collect::<Option<Vec<f64>>>().map_or(RARE_SHARE, |all| 1.0 / all.into_iter().fold(1.0, f64::max))
+        };
+        match &condition.op {
+            ExprOp::Literal(_) => f64::from(u8::from(condition.as_bool() == Some(true))),
+            ExprOp::And => self.share_of_all(&condition.args),
+            ExprOp::Or => 1.0 - condition.args.iter().map(|arm| 1.0 - self.share(arm)).product::<f64>(),
+            ExprOp::Not => 1.0 - self.share(&condition.args[0]),
+            ExprOp::Compare(Comparison::Equal) => one_value(&condition.args),
+            ExprOp::Compare(Comparison::NotEqual) => 1.0 - one_value(&condition.args),
+            ExprOp::Compare(_) if self.interval(condition).is_some() => {
+                self.share_of_all(std::slice::from_ref(condition))
+            }
+            ExprOp::Compare(_) if condition.args[1].mentions_columns() => 0.5,
+            ExprOp::InList(values) => {
+                let share = values.len() as f64 * one_value(&condition.args);
+                if condition.args[0].as_var().is_some() { share.min(1.0) } else { share.clamp(RARE_SHARE, 1.0) }
+            }
+            ExprOp::Like(_) | ExprOp::IsNull => RARE_SHARE,
+            _ => UNKNOWN_SHARE,
+        }
+    }
+}
+
+/// The share of rows that a semi or an anti join keeps, when each has `matches` on average.
+pub fn share_kept(is_semi: bool, matches: f64) -> f64 {
+    if is_semi { matches.min(1.0) } else { (1.0 - matches).max(0.1) }
+}

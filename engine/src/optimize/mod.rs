@@ -1,0 +1,52 @@
+//! The optimiser: from a plan as it was written to one that is cheap on either device.
+//!
+//! Invariant: an expression that can fail never comes to see a row that a condition written
+//! before it would have removed.
+
+mod codes;
+mod conditions;
+mod defer;
+mod estimate;
+mod join_order;
+mod join_region;
+mod pack;
+pub mod place;
+mod prune;
+mod push_down;
+mod skip;
+
+use penstock_storage::Snapshot;
+
+use crate::Result;
+use crate::plan::{Node, Op, Plan, Var, Vars};
+use crate::table::TableCache;
+
+struct Optimizer<'a> {
+    snapshot: &'a Snapshot,
+    tables: &'a TableCache,
+    vars: Vars,
+    estimates: estimate::Estimates,
+}
+
+pub fn optimize(plan: Plan, snapshot: &Snapshot, tables: &TableCache) -> Result<Plan> {
+    let (mut root, columns, vars) = plan.into_parts();
+    let returned: Vec<Var> = columns.iter().map(|column| column.var).collect();
+    let mut optimizer = Optimizer { snapshot, tables, vars, estimates: Default::default() };
+
+    prune::prune(&mut root, &returned);
+    root = optimizer.push_down(root, Vec::new())?;
+    prune::prune(&mut root, &returned);
+    optimizer.defer_columns(&mut root)?;
+    prune::prune(&mut root, &returned);
+    optimizer.encode_text(&mut root)?;
+    optimizer.pack_keys(&mut root);
+    prune::prune(&mut root, &returned);
+    Ok(Plan::new(root, columns, optimizer.vars))
+}
+
+/// Replaces `node` by what `change` makes of it, which emits as many rows.
+fn wrap(node: &mut Node, change: impl FnOnce(Node) -> Node) {
+    let inner = std::mem::replace(node, Node::new(Op::Values(Vec::new()), Vec::new(), Vec::new()));
+    let estimated_rows = inner.estimated_rows;
+    *node = Node { estimated_rows, ..change(inner) };
+}

@@ -1,0 +1,98 @@
+//! Placement: which device runs each node, why not the GPU, and what each choice should cost.
+
+use penstock_storage::Snapshot;
+
+use crate::gpu::Gpu;
+use crate::plan::{Device, Node, NodeId, Op, ScanSource};
+use crate::table;
+
+/// Numbers the nodes, and puts on `gpu` all that it can run.
+pub fn place(root: &mut Node, gpu: Option<&Gpu>) {
+    place_node(root, gpu, Consumer { device: Device::Cpu, keeps_order: true }, &mut 0);
+}
+
+#[derive(Clone, Copy)]
+struct Consumer {
+    device: Device,
+    /// The order of the rows reaches the user.
+    keeps_order: bool,
+}
+
+fn place_node(node: &mut Node, gpu: Option<&Gpu>, consumer: Consumer, last_id: &mut u32) {
+    *last_id += 1;
+    node.id = NodeId(*last_id);
+    let is_step = is_step(&node.op);
+    // Sources and the steps that only move rows are host nodes on either path.
+    let gpu_for_node = gpu.filter(|_| {
+        !matches!(node.op, Op::Files(_) | Op::Values(_) | Op::Series { .. } | Op::Gather(_) | Op::Top { .. } | Op::UnionAll(_))
+    });
+    node.fallback = gpu_for_node.and_then(|gpu| match node.op {
+        _ if let Some(reason) = gpu.unsupported(node) => Some(reason),
+        Op::Scan(_) if consumer.device == Device::Cpu => Some("its consumer is on the CPU".to_owned()),
+        _ if is_step && consumer.keeps_order && is_ordered(node) => Some("its rows must keep their order".to_owned()),
+        _ => None,
+    });
+    node.device = if gpu_for_node.is_some() && node.fallback.is_none() { Device::Gpu } else { Device::Cpu };
+    let keeps_order = is_step && consumer.keeps_order || matches!(node.op, Op::Top { .. });
+    let consumer = Consumer { device: node.device, keeps_order };
+    node.inputs.iter_mut().for_each(|input| place_node(input, gpu, consumer, last_id));
+}
+
+fn is_step(op: &Op) -> bool {
+    matches!(op, Op::Filter(_) | Op::Transform(_) | Op::Gather(_) | Op::Top { .. })
+}
+
+fn is_ordered(node: &Node) -> bool {
+    match node.op {
+        Op::Sort { .. } | Op::Window(_) | Op::Series { .. } | Op::Values(_) => true,
+        _ => is_step(&node.op) && is_ordered(&node.inputs[0]),
+    }
+}
+
+/// What a placed plan should take, in seconds. The rates are those of common hardware, and are
+/// not calibrated on the machine.
+#[derive(Clone, Copy, Default)]
+pub struct Cost {
+    /// With its columns resident and its kernels compiled.
+    pub hot: f64,
+    /// To get to that state.
+    pub warm_up: f64,
+}
+
+const CPU_VALUE_SECONDS: f64 = 0.7e-9;
+const GPU_VALUE_SECONDS: f64 = 0.01e-9;
+const TRANSFER_BYTE_SECONDS: f64 = 0.2e-9;
+const GPU_PIPELINE_SECONDS: f64 = 0.5e-3;
+const KERNEL_COMPILE_SECONDS: f64 = 0.05;
+/// A row through a hash table, in plain values.
+const HASH_VALUES: f64 = 6.0;
+
+pub fn cost(root: &Node, snapshot: &Snapshot, gpu: Option<&Gpu>, threads: usize) -> Cost {
+    let mut cost = Cost::default();
+    root.walk(&mut |node| {
+        let input_rows: f64 = node.inputs.iter().map(|input| input.estimated_rows).sum();
+        let values = match node.op {
+            Op::Scan(_) => node.estimated_rows * node.output.len() as f64 / 2.0,
+            Op::Join(_) | Op::Reduce(_) => input_rows * (HASH_VALUES + node.exprs().len() as f64),
+            _ => input_rows * node.exprs().len() as f64,
+        };
+        for input in node.inputs.iter().filter(|input| input.device != node.device) {
+            cost.hot += input.estimated_rows * 8.0 * input.output.len() as f64 * TRANSFER_BYTE_SECONDS;
+        }
+        let Some(gpu) = gpu.filter(|_| node.device == Device::Gpu) else {
+            cost.hot += values * CPU_VALUE_SECONDS / threads as f64;
+            return;
+        };
+        cost.hot += values * GPU_VALUE_SECONDS;
+        if let Op::Scan(scan) = &node.op {
+            cost.hot += GPU_PIPELINE_SECONDS;
+            let stored = table::find(snapshot, &scan.table).ok();
+            let is_cold = |source: &&ScanSource| !stored.is_some_and(|stored| gpu.is_resident(stored, **source));
+            let cold_columns = scan.sources.iter().filter(is_cold).count() as f64;
+            if cold_columns > 0.0 {
+                cost.warm_up += KERNEL_COMPILE_SECONDS + cold_columns * node.estimated_rows * 3.0 * TRANSFER_BYTE_SECONDS;
+            }
+        }
+    });
+    cost
+}

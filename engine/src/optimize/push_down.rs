@@ -1,0 +1,157 @@
+//! Moves each condition as near to its table as is safe, and estimates every node on the way up.
+
+use hashbrown::HashSet;
+
+use super::conditions::{add_required, is_movable, sink, split_keys, terms};
+use super::join_order::{BUILD_COST, PROBE_COST};
+use super::{Optimizer, skip};
+use crate::plan::{Expr, Join, JoinKey, JoinKind, Node, Op, Var};
+use crate::{Result, table};
+
+impl Optimizer<'_> {
+    /// `node`, emitting only the rows that meet `conditions`, which stand in their written order.
+    pub(super) fn push_down(&mut self, mut node: Node, conditions: Vec<Expr>) -> Result<Node> {
+        let mut required = HashSet::new();
+        conditions.iter().for_each(|condition| add_required(condition, &mut required));
+        tighten_outer_join(&mut node, &required);
+
+        let (below, above) = match &mut node.op {
+            Op::Filter(own) => {
+                let own = std::mem::take(own).into_iter().flat_map(terms);
+                return self.push_down(node.inputs.swap_remove(0), own.chain(conditions).collect());
+            }
+            Op::Join(Join { kind: JoinKind::Inner | JoinKind::Semi | JoinKind::Anti, .. }) => {
+                return self.order_joins(node, conditions);
+            }
+            Op::Join(_) => return self.fixed_join(node, conditions),
+            Op::Scan(_) => return self.filtered_scan(node, conditions),
+            Op::Transform(columns) => through(conditions, columns, true),
+            Op::Reduce(reduce) if !reduce.keys.is_empty() => through(conditions, &reduce.keys, false),
+            Op::Sort { limit: None, .. } => (conditions, Vec::new()),
+            Op::Window(window) => sink(conditions, |condition| {
+                !condition.any(&|part| part.as_var().is_some_and(|var| !window.partition.contains(&var)))
+            }),
+            Op::Top { .. } => return self.top(node, conditions),
+            _ => (Vec::new(), conditions),
+        };
+        let inputs = std::mem::take(&mut node.inputs).into_iter();
+        node.inputs = inputs.map(|input| self.push_down(input, below.clone())).collect::<Result<_>>()?;
+        Ok(self.filtered(node, above))
+    }
+
+    /// Estimates `node`, and puts a filter over it if there are conditions.
+    pub(super) fn filtered(&mut self, node: Node, conditions: Vec<Expr>) -> Node {
+        let node = self.estimates.estimated(node);
+        if conditions.is_empty() { node } else { self.estimates.estimated(node.filter(conditions)) }
+    }
+
+    fn filtered_scan(&mut self, mut node: Node, conditions: Vec<Expr>) -> Result<Node> {
+        let Op::Scan(scan) = &node.op else { return Ok(node) };
+        let table = table::find(self.snapshot, &scan.table)?;
+        self.estimates.learn_table(&node, table);
+        let may_match = |chunk: &&_| conditions.iter().all(|test| skip::may_match(test, &node, std::sync::Arc::as_ref(chunk)));
+        let kept: Vec<_> = table.chunks().filter(may_match).collect();
+        node.estimated_rows = kept.iter().map(|chunk| f64::from(chunk.rows)).sum();
+        if let Op::Scan(scan) = &mut node.op {
+            scan.chunks = kept.iter().map(|chunk| chunk.id).collect();
+        }
+        Ok(self.filtered(node, conditions))
+    }
+
+    /// Cuts before computing, and tells a sort how many rows are wanted.
+    fn top(&mut self, mut top: Node, conditions: Vec<Expr>) -> Result<Node> {
+        let mut input = top.inputs.swap_remove(0);
+        match (&top.op, &mut input.op) {
+            (_, Op::Transform(_)) => {
+                let cut = input.inputs.swap_remove(0).under(top.op);
+                input.inputs.push(cut);
+                return self.push_down(input, conditions);
+            }
+            (Op::Top { skip, fetch: Some(fetch) }, Op::Sort { limit, .. }) => {
+                *limit = Some(skip.saturating_add(*fetch));
+            }
+            _ => {}
+        }
+        top.inputs.push(self.push_down(input, Vec::new())?);
+        Ok(self.filtered(top, conditions))
+    }
+
+    /// A join whose place among its neighbours is fixed: an outer join or a mark join.
+    fn fixed_join(&mut self, node: Node, conditions: Vec<Expr>) -> Result<Node> {
+        let Some((probe, build, join)) = into_join(node) else { unreachable!("the caller matched a join") };
+        let keeps_sides_apart = join.kind != JoinKind::Full;
+        let (for_probe, above) = sink(conditions, |test| keeps_sides_apart && test.is_over(&probe));
+        let own = join.residual.into_iter().flat_map(terms).collect();
+        let (for_build, own) = sink(own, |test| keeps_sides_apart && test.is_over(&build));
+        let (probe, build) = (self.push_down(probe, for_probe)?, self.push_down(build, for_build)?);
+        let joined = oriented_join(join.kind, probe, build, join.keys, own);
+        Ok(self.filtered(joined, above))
+    }
+}
+
+pub(super) fn into_join(mut node: Node) -> Option<(Node, Node, Join)> {
+    let Op::Join(join) = node.op else { return None };
+    let build = node.inputs.pop()?;
+    Some((node.inputs.pop()?, build, join))
+}
+
+/// A join that is not inner, turned around if its probe side is the cheaper one to build.
+pub(super) fn oriented_join(
+    kind: JoinKind,
+    probe: Node,
+    build: Node,
+    mut keys: Vec<JoinKey>,
+    conditions: Vec<Expr>,
+) -> Node {
+    let cost = |probe: &Node, build: &Node| probe.estimated_rows * PROBE_COST + build.estimated_rows * BUILD_COST;
+    let turned = match kind {
+        _ if cost(&probe, &build) <= 1.5 * cost(&build, &probe) => None,
+        JoinKind::Left => Some(JoinKind::Right),
+        JoinKind::Full => Some(JoinKind::Full),
+        JoinKind::Semi => Some(JoinKind::BuildSemi),
+        JoinKind::Anti => Some(JoinKind::BuildAnti),
+        _ => None,
+    };
+    let (kind, probe, build) = match turned {
+        Some(turned) => (turned, build, probe),
+        None => (kind, probe, build),
+    };
+    let (found, residual) = split_keys(conditions, &probe, &build);
+    keys.extend(found);
+    probe.join(build, Join { kind, keys, residual })
+}
+
+/// An outer join need not pad a side whose columns must not be NULL.
+pub(super) fn tighten_outer_join(node: &mut Node, required: &HashSet<Var>) {
+    let Op::Join(join) = &mut node.op else { return };
+    let is_required = |side: &Node| side.output.iter().any(|field| required.contains(&field.var));
+    match (&join.kind, is_required(&node.inputs[0]), is_required(&node.inputs[1])) {
+        (JoinKind::Left, _, true) | (JoinKind::Full, true, true) => join.kind = JoinKind::Inner,
+        (JoinKind::Full, true, false) => join.kind = JoinKind::Left,
+        (JoinKind::Full, false, true) => {
+            join.kind = JoinKind::Left;
+            node.inputs.swap(0, 1);
+        }
+        _ => {}
+    }
+}
+
+/// Splits conditions into those that can be said of a node's input, so rewritten, and the rest.
+/// `defined` are the node's own columns, and `passes_others` whether it passes on its input's.
+fn through(conditions: Vec<Expr>, defined: &[(Var, Expr)], passes_others: bool) -> (Vec<Expr>, Vec<Expr>) {
+    let definition = |var: Var| defined.iter().find(|(known, _)| *known == var).map(|(_, expr)| expr);
+    let (mut below, mut above) = (Vec::new(), Vec::new());
+    for condition in conditions {
+        let is_blocked = condition.any(&|part| {
+            part.as_var().is_some_and(|var| definition(var).map_or(!passes_others, |expr| !is_movable(expr)))
+        });
+        // A Transform changes no row, so there a condition may follow all those before it.
+        let may_move = is_movable(&condition) || passes_others && above.is_empty();
+        if may_move && !is_blocked {
+            below.push(condition.substitute(&|var| definition(var).cloned()));
+        } else {
+            above.push(condition);
+        }
+    }
+    (below, above)
+}

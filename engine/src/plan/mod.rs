@@ -1,0 +1,68 @@
+//! The plan: the one description of a query that the optimiser, both executors and the
+//! monitor share.
+//!
+//! Invariant: a plan is plain data. It names tables, chunks and functions and holds none of
+//! them, so it can be serialised and run wherever the same snapshot is open.
+//!
+//! By the time an executor sees a plan, SQL's types have been lowered to integer arithmetic:
+//! NUMERIC is scaled, dates are days, dictionary text is codes, and floats compare by key.
+
+mod build;
+mod dictionary;
+mod expr;
+mod facts;
+mod node;
+pub mod types;
+mod value;
+
+use serde::{Deserialize, Serialize};
+
+pub use dictionary::Dictionary;
+pub use expr::{Arithmetic, Callee, Comparison, DatePart, Expr, ExprOp, Var};
+pub use facts::{Class, Facts, Range};
+pub use node::{
+    Aggregate, AggregateFunction, Device, Field, FileColumn, Files, FrameBound, FrameUnits, Gather,
+    Join, JoinKey, JoinKind, Node, NodeId, Op, Reduce, Scan, ScanSource, SortKey, TableRef, Window,
+    WindowCall,
+};
+pub use value::Value;
+
+use datafusion::arrow::datatypes::DataType;
+
+/// A whole query.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    pub root: Node,
+    pub columns: Vec<ResultColumn>,
+    vars: Vars,
+}
+
+/// One column of a query's result, as the user sees it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ResultColumn {
+    pub name: String,
+    pub var: Var,
+    #[serde(with = "types::as_text")]
+    pub data_type: DataType,
+}
+
+/// Hands out the column names of one plan.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Vars(u32);
+
+impl Vars {
+    pub fn fresh(&mut self) -> Var {
+        self.0 += 1;
+        Var(self.0)
+    }
+}
+
+impl Plan {
+    pub fn new(root: Node, columns: Vec<ResultColumn>, vars: Vars) -> Plan {
+        Plan { root, columns, vars }
+    }
+
+    pub fn into_parts(self) -> (Node, Vec<ResultColumn>, Vars) {
+        (self.root, self.columns, self.vars)
+    }
+}

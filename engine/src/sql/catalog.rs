@@ -1,0 +1,249 @@
+//! What DataFusion's binder finds under each name: tables, files, utilities and functions.
+
+use std::ops::ControlFlow;
+use std::sync::{Arc, LazyLock};
+
+use datafusion::arrow::datatypes::{self as arrow, DataType, Schema, SchemaRef};
+use datafusion::common::TableReference;
+use datafusion::config::ConfigOptions;
+use datafusion::execution::SessionStateDefaults;
+use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, TypePlanner};
+use datafusion::logical_expr::{
+    self as logical, AggregateUDF, HigherOrderUDF, ScalarUDF, TableSource, WindowUDF,
+};
+use datafusion::sql::sqlparser::ast::{self, VisitMut, VisitorMut};
+use penstock_storage::Table;
+
+use super::type_names::TypeNames;
+use super::{Binder, convert, intrinsics, names};
+use crate::borrowed::library::LIBRARY;
+use crate::borrowed::parquet;
+use crate::monitor::{Report, node_info};
+use crate::plan::{Files, TableRef, Value, types};
+use crate::{Error, Result, table};
+
+pub const DATABASE: &str = "master";
+pub const SCHEMA: &str = "public";
+
+/// A relation that a query can scan.
+pub struct Source {
+    pub schema: SchemaRef,
+    pub kind: SourceKind,
+}
+
+pub enum SourceKind {
+    Stored(Arc<Table>),
+    Files(Files),
+    Rows(Vec<Vec<Value>>),
+    Series { start: i64, step: i64, count: u64 },
+}
+
+impl TableSource for Source {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+}
+
+impl Source {
+    /// Every column is nullable to DataFusion. Our plan knows better, from the statistics.
+    fn new(columns: impl IntoIterator<Item = (String, DataType)>, kind: SourceKind) -> Source {
+        let field = |(name, data_type)| arrow::Field::new(name, data_type, true);
+        let fields: Vec<_> = columns.into_iter().map(field).collect();
+        Source { schema: Arc::new(Schema::new(fields)), kind }
+    }
+
+    fn report(report: Report) -> Source {
+        let columns = report.columns.into_iter().map(|(name, data_type)| (name.to_owned(), data_type));
+        Source::new(columns, SourceKind::Rows(report.rows))
+    }
+}
+
+pub fn table_ref(name: &TableReference) -> Result<TableRef> {
+    if let Some(other) = name.catalog().filter(|database| *database != DATABASE) {
+        return Err(Error::invalid(format!("database \"{other}\" does not exist")));
+    }
+    Ok(TableRef { schema: name.schema().unwrap_or(SCHEMA).to_owned(), name: name.table().to_owned() })
+}
+
+pub struct Catalog<'a>(pub Binder<'a>);
+
+impl Catalog<'_> {
+    fn table(&self, name: &TableReference) -> Result<Source> {
+        let name = table_ref(name)?;
+        if (name.schema.as_str(), name.name.as_str()) == ("information_schema", "node_info") {
+            return Ok(Source::report(node_info::everything(self.0.history)));
+        }
+        let table = table::find(self.0.snapshot, &name)?;
+        let columns = table.columns.iter();
+        let columns = columns.map(|column| (column.name.clone(), types::of_column(column.column_type)));
+        Ok(Source::new(columns, SourceKind::Stored(table.clone())))
+    }
+
+    fn table_function(&self, name: &str, args: &[logical::Expr]) -> Result<Source> {
+        let values = |data_type: DataType| -> Result<Vec<Value>> {
+            args.iter().map(|arg| convert::constant_of(self.0, arg, &data_type)).collect()
+        };
+        let usage = |usage: &str| Err(Error::invalid(format!("{name} takes {usage}")));
+        match name.to_ascii_lowercase().as_str() {
+            "read_parquet" => match values(types::TEXT)?.as_slice() {
+                [Value::Text(pattern)] => {
+                    let (files, columns) = parquet::inspect(pattern)?;
+                    let names: Vec<String> = files.columns.iter().map(|column| column.name.clone()).collect();
+                    Ok(Source::new(names.into_iter().zip(columns), SourceKind::Files(files)))
+                }
+                _ => usage("a file's path, or a glob"),
+            },
+            "generate_series" => match *values(DataType::Int64)?.as_slice() {
+                [Value::Int(start), Value::Int(stop)] => Ok(series(start, stop, 1)),
+                [Value::Int(start), Value::Int(stop), Value::Int(step)] if step != 0 => {
+                    Ok(series(start, stop, step))
+                }
+                _ => usage("whole numbers: a start, a stop, and perhaps a step that is not 0"),
+            },
+            "show_node_info" => match *values(DataType::Int64)?.as_slice() {
+                [Value::Int(id)] => Ok(Source::report(node_info::of(self.0.history, id.try_into().ok()))),
+                [Value::Null] => Ok(Source::report(node_info::of(self.0.history, None))),
+                _ => usage("a statement's id"),
+            },
+            _ => Err(Error::invalid(format!("there is no table function {name}"))),
+        }
+    }
+}
+
+fn series(start: i128, stop: i128, step: i128) -> Source {
+    let steps = ((stop - start) * step.signum()).div_euclid(step.abs());
+    let count = (steps + 1).clamp(0, i64::MAX.into()) as u64;
+    let kind = SourceKind::Series { start: start as i64, step: step as i64, count };
+    Source::new([("generate_series".to_owned(), DataType::Int64)], kind)
+}
+
+static PLANNERS: LazyLock<Vec<Arc<dyn ExprPlanner>>> = LazyLock::new(|| {
+    let mut planners = SessionStateDefaults::default_expr_planners();
+    planners.push(Arc::new(intrinsics::Operators));
+    planners
+});
+
+type Found = datafusion::error::Result<Arc<dyn TableSource>>;
+
+impl ContextProvider for Catalog<'_> {
+    fn get_table_source(&self, name: TableReference) -> Found {
+        Ok(Arc::new(self.table(&name)?))
+    }
+
+    fn get_table_function_source(&self, name: &str, args: Vec<logical::Expr>) -> Found {
+        Ok(Arc::new(self.table_function(name, &args)?))
+    }
+
+    fn create_cte_work_table(&self, _: &str, _: SchemaRef) -> Found {
+        Err(Error::unsupported("WITH RECURSIVE").into())
+    }
+
+    fn get_expr_planners(&self) -> &[Arc<dyn ExprPlanner>] {
+        &PLANNERS
+    }
+
+    fn get_type_planner(&self) -> Option<Arc<dyn TypePlanner>> {
+        Some(Arc::new(TypeNames))
+    }
+
+    fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
+        intrinsics::named(name).or_else(|| LIBRARY.scalars.get(name).cloned())
+    }
+
+    fn get_higher_order_meta(&self, _: &str) -> Option<Arc<HigherOrderUDF>> {
+        None
+    }
+
+    fn get_aggregate_meta(&self, name: &str) -> Option<Arc<AggregateUDF>> {
+        LIBRARY.aggregates.get(name).cloned()
+    }
+
+    fn get_window_meta(&self, name: &str) -> Option<Arc<WindowUDF>> {
+        LIBRARY.windows.get(name).cloned()
+    }
+
+    fn get_variable_type(&self, _: &[String]) -> Option<DataType> {
+        None
+    }
+
+    fn options(&self) -> &ConfigOptions {
+        &LIBRARY.options
+    }
+
+    fn udf_names(&self) -> Vec<String> {
+        LIBRARY.scalars.keys().cloned().collect()
+    }
+
+    fn higher_order_function_names(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn udaf_names(&self) -> Vec<String> {
+        LIBRARY.aggregates.keys().cloned().collect()
+    }
+
+    fn udwf_names(&self) -> Vec<String> {
+        LIBRARY.windows.keys().cloned().collect()
+    }
+}
+
+/// Respells what DataFusion would refuse: `FROM 'file'` and `SELECT SHOW_NODE_INFO(id)` become
+/// calls of table functions.
+pub fn call_utilities(query: &mut ast::Query) {
+    let _ = query.visit(&mut Utilities);
+}
+
+struct Utilities;
+
+impl VisitorMut for Utilities {
+    type Break = ();
+
+    fn pre_visit_table_factor(&mut self, factor: &mut ast::TableFactor) -> ControlFlow<()> {
+        if let ast::TableFactor::Table { name, args: args @ None, alias, .. } = factor
+            && let [ast::ObjectNamePart::Identifier(path)] = name.0.as_slice()
+            && path.quote_style == Some('\'')
+        {
+            // Two files in one FROM need different names, so each is called by its path.
+            alias.get_or_insert_with(|| ast::TableAlias {
+                explicit: true,
+                name: ast::Ident::with_quote('"', &path.value),
+                columns: Vec::new(),
+                at: None,
+            });
+            let path = ast::Expr::value(ast::Value::SingleQuotedString(path.value.clone()));
+            let path = ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(path));
+            *args = Some(ast::TableFunctionArgs { args: vec![path], settings: None });
+            *name = ast::Ident::new("read_parquet").into();
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_expr(&mut self, expr: &mut ast::Expr) -> ControlFlow<()> {
+        // In `INTERVAL '90' DAY (3)` the 3 only allows digits that we take anyway.
+        if let ast::Expr::Interval(interval) = expr {
+            interval.leading_precision = None;
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<()> {
+        if let ([ast::SelectItem::UnnamedExpr(ast::Expr::Function(call))], []) =
+            (select.projection.as_slice(), select.from.as_slice())
+            && let [ast::ObjectNamePart::Identifier(name)] = call.name.0.as_slice()
+            && names::identifier(name) == "show_node_info"
+            && let ast::FunctionArguments::List(list) = &call.args
+        {
+            let (name, args) = (call.name.clone(), list.args.clone());
+            let relation = ast::TableFactor::Function {
+                lateral: false,
+                name,
+                args,
+                with_ordinality: false,
+                alias: None,
+            };
+            select.from = vec![ast::TableWithJoins { relation, joins: Vec::new() }];
+            select.projection = vec![ast::SelectItem::Wildcard(Default::default())];
+        }
+        ControlFlow::Continue(())
+    }
+}

@@ -1,0 +1,234 @@
+//! Expressions.
+
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
+use datafusion::logical_expr::{self as logical, Operator, Volatility};
+
+use super::{Converter, Scope};
+use crate::borrowed::library::LIBRARY;
+use crate::exec::carrier;
+use crate::plan::types::{self, MAX_PRECISION, power_of_ten};
+use crate::plan::{Callee, Comparison, Expr, ExprOp, Facts, Node, Op, Value};
+use crate::sql::intrinsics::{self, Intrinsic};
+use crate::sql::semantics::aggregate::{Aggregates, Written};
+use crate::sql::semantics::arithmetic::{self, borrowed_operator, negative};
+use crate::sql::semantics::cast::{canonical, cast, condition, lenient_cast, limit_length, unify};
+use crate::sql::semantics::compare::{self, compare, in_list, not_distinct};
+use crate::sql::semantics::{fold, function};
+use crate::sql::type_names;
+use crate::{Error, Result};
+
+pub fn literal(scalar: &ScalarValue) -> Result<Expr> {
+    Ok(match scalar {
+        _ if scalar.is_null() => Expr::null(DataType::Null),
+        ScalarValue::Int64(Some(whole)) => Expr::integer((*whole).into()),
+        ScalarValue::UInt64(Some(whole)) => Expr::integer((*whole).into()),
+        ScalarValue::Decimal128(Some(digits), _, scale @ ..0) => {
+            let whole = digits * power_of_ten(scale.unsigned_abs());
+            Expr::literal(Value::Int(whole), DataType::Decimal128(MAX_PRECISION, 0))
+        }
+        _ if let Some(Some(text)) = scalar.try_as_str() => {
+            Expr::literal(Value::Text(text.to_owned()), types::TEXT)
+        }
+        _ => {
+            let data_type = types::canonical(&scalar.data_type());
+            let array = crate::borrowed::cast::cast(&scalar.to_array()?, &data_type, false)?;
+            let class = Facts::of_type(&data_type, false).class(&data_type);
+            let value = Value::from_array(&carrier::from_sql(&array, class)?, 0);
+            let unsupported = || Error::unsupported(format!("a constant of type {data_type}"));
+            Expr::literal(value.ok_or_else(unsupported)?, data_type)
+        }
+    })
+}
+
+impl Converter<'_> {
+    pub(super) fn expr(&mut self, expr: &logical::Expr, scope: Scope) -> Result<Expr> {
+        self.part(expr, scope).map(fold)
+    }
+
+    pub(super) fn exprs(&mut self, exprs: &[logical::Expr], scope: Scope) -> Result<Vec<Expr>> {
+        exprs.iter().map(|expr| self.expr(expr, scope)).collect()
+    }
+
+    /// An expression that has no columns to mention.
+    pub(super) fn closed_expr(&mut self, expr: &logical::Expr) -> Result<Expr> {
+        self.expr(expr, Scope { schema: &DFSchema::empty(), columns: &[] })
+    }
+
+    /// Folds only what is constant as a whole, since folding walks all that it is given.
+    fn part(&mut self, expr: &logical::Expr, scope: Scope) -> Result<Expr> {
+        let converted = self.operation(expr, scope)?;
+        Ok(if converted.mentions_columns() { converted } else { fold(converted) })
+    }
+
+    fn operation(&mut self, expr: &logical::Expr, scope: Scope) -> Result<Expr> {
+        use logical::Expr as Sql;
+        let mut part = |expr: &logical::Expr| self.part(expr, scope);
+        let is = |value: bool, operand: Expr| {
+            let operand = condition(operand)?;
+            let test = if value { operand } else { operand.negate() };
+            Ok::<_, Error>(Expr::case([(test, Expr::boolean(true))], Expr::boolean(false)))
+        };
+        let negated_if = |negated: bool, test: Expr| if negated { test.negate() } else { test };
+        Ok(match expr {
+            Sql::Alias(alias) => part(&alias.expr)?,
+            Sql::Column(column) => scope.columns[scope.schema.index_of_column(column)?].expr(),
+            Sql::Literal(scalar, _) => literal(scalar)?,
+            Sql::BinaryExpr(binary) => operator(binary.op, part(&binary.left)?, part(&binary.right)?)?,
+            Sql::Not(operand) => condition(part(operand)?)?.negate(),
+            Sql::Negative(operand) => negative(part(operand)?)?,
+            Sql::IsNull(operand) | Sql::IsUnknown(operand) => is_null(part(operand)?),
+            Sql::IsNotNull(operand) | Sql::IsNotUnknown(operand) => is_null(part(operand)?).negate(),
+            Sql::IsTrue(operand) => is(true, part(operand)?)?,
+            Sql::IsFalse(operand) => is(false, part(operand)?)?,
+            Sql::IsNotTrue(operand) => is(true, part(operand)?)?.negate(),
+            Sql::IsNotFalse(operand) => is(false, part(operand)?)?.negate(),
+            Sql::Between(between) => {
+                let value = part(&between.expr)?;
+                let low = compare(Comparison::GreaterOrEqual, value.clone(), part(&between.low)?)?;
+                let high = compare(Comparison::LessOrEqual, value, part(&between.high)?)?;
+                negated_if(between.negated, Expr::all_of([low, high]))
+            }
+            Sql::InList(list) => {
+                let needle = part(&list.expr)?;
+                let items = list.list.iter().map(part).collect::<Result<_>>()?;
+                negated_if(list.negated, in_list(needle, items)?)
+            }
+            Sql::Like(like) => {
+                let (text, pattern) = (part(&like.expr)?, part(&like.pattern)?);
+                let test = function::like(text, pattern, like.escape_char, like.case_insensitive)?;
+                negated_if(like.negated, test)
+            }
+            Sql::Case(case) => {
+                let operand = case.expr.as_deref().map(&mut part).transpose()?;
+                let (mut tests, mut results) = (Vec::new(), Vec::new());
+                for (when, then) in &case.when_then_expr {
+                    tests.push(match &operand {
+                        Some(operand) => compare(Comparison::Equal, operand.clone(), part(when)?)?,
+                        None => condition(part(when)?)?,
+                    });
+                    results.push(part(then)?);
+                }
+                results.push(case.else_expr.as_deref().map_or(Ok(Expr::null(DataType::Null)), part)?);
+                let mut results = unify(results)?;
+                let otherwise = results.swap_remove(tests.len());
+                Expr::case(tests.into_iter().zip(results), otherwise)
+            }
+            Sql::Cast(written) => {
+                let to = types::canonical(written.field.data_type());
+                limit_length(cast(part(&written.expr)?, &to)?, type_names::max_chars(&written.field))
+            }
+            Sql::TryCast(written) if type_names::max_chars(&written.field).is_none() => {
+                lenient_cast(part(&written.expr)?, &types::canonical(written.field.data_type()))?
+            }
+            Sql::ScalarFunction(call) => {
+                let args = call.args.iter().map(part).collect::<Result<_>>()?;
+                self.call(&call.func, args)?
+            }
+            Sql::ScalarSubquery(subquery) if subquery.outer_ref_columns.is_empty() => {
+                self.scalar_subquery(&subquery.subquery)?
+            }
+            other => return Err(Error::unsupported(describe(other))),
+        })
+    }
+
+    fn call(&mut self, function: &logical::ScalarUDF, args: Vec<Expr>) -> Result<Expr> {
+        match (intrinsics::identify(function), <[Expr; 2]>::try_from(args)) {
+            (Some(Intrinsic::Arithmetic(op)), Ok([left, right])) => arithmetic::arithmetic(op, left, right),
+            (Some(_), _) => {
+                let id = self.binder.last_statement_id.map_or(Value::Null, |id| Value::Int(id.into()));
+                Ok(Expr::literal(id, DataType::Int64))
+            }
+            (None, Err(args)) if args.is_empty() && function.signature().volatility == Volatility::Stable => {
+                // `now` and its kin have no body: they become the statement's start.
+                let context = SimplifyContext::builder()
+                    .with_config_options(LIBRARY.options.clone())
+                    .with_query_execution_start_time(Some(self.binder.started_at));
+                match function.simplify(Vec::new(), &context.build())? {
+                    ExprSimplifyResult::Simplified(value) => self.closed_expr(&value),
+                    ExprSimplifyResult::Original(_) => function::call(function, args),
+                }
+            }
+            (None, Ok(pair)) => function::call(function, pair.into()),
+            (None, Err(args)) => function::call(function, args),
+        }
+    }
+
+    fn scalar_subquery(&mut self, subquery: &logical::LogicalPlan) -> Result<Expr> {
+        let relation = self.relation(subquery)?;
+        let [column] = relation.columns.as_slice() else {
+            return Err(Error::invalid("a subquery used as a value must have one column"));
+        };
+        if has_one_row(&relation.node) {
+            let value = column.expr();
+            self.subqueries.push(relation.node);
+            return Ok(value);
+        }
+        let mut aggregates = Aggregates::new(&mut self.vars, 2, true);
+        let rows = aggregates.count(Expr::integer(1), false);
+        let only = Written { args: vec![column.expr()], ..Written::default() };
+        let value = aggregates.call(crate::borrowed::library::aggregate("min")?, only)?;
+        let two_rows = relation.node.under(Op::Top { skip: 0, fetch: Some(2) });
+        self.subqueries.push(super::reduce::reduce(two_rows, Vec::new(), aggregates.list));
+
+        let message = "a subquery used as a value returned more than one row".to_owned();
+        let failure = Expr::new(ExprOp::Call(Callee::Fail(message)), Vec::new(), value.data_type.clone());
+        let has_several = rows.compare(Comparison::Greater, Expr::integer(1));
+        canonical(Expr::case([(has_several, failure)], value))
+    }
+}
+
+fn has_one_row(node: &Node) -> bool {
+    match &node.op {
+        Op::Reduce(reduce) => reduce.keys.is_empty(),
+        Op::Values(rows) => rows.len() == 1,
+        Op::Transform(_) => has_one_row(&node.inputs[0]),
+        _ => false,
+    }
+}
+
+fn is_null(operand: Expr) -> Expr {
+    if operand.data_type.is_null() { Expr::boolean(true) } else { operand.is_null() }
+}
+
+fn operator(operator: Operator, left: Expr, right: Expr) -> Result<Expr> {
+    if let Some((_, op)) = arithmetic::OPERATORS.iter().find(|(known, _)| *known == operator) {
+        return arithmetic::arithmetic(*op, left, right);
+    }
+    if let Some((_, comparison)) = compare::OPERATORS.iter().find(|(known, _)| *known == operator) {
+        return compare(*comparison, left, right);
+    }
+    match operator {
+        Operator::And => Ok(Expr::all_of([condition(left)?, condition(right)?])),
+        Operator::Or => Ok(Expr::any_of([condition(left)?, condition(right)?])),
+        Operator::IsNotDistinctFrom => not_distinct(left, right),
+        Operator::IsDistinctFrom => Ok(not_distinct(left, right)?.negate()),
+        Operator::LikeMatch => function::like(left, right, None, false),
+        Operator::ILikeMatch => function::like(left, right, None, true),
+        Operator::NotLikeMatch => Ok(function::like(left, right, None, false)?.negate()),
+        Operator::NotILikeMatch => Ok(function::like(left, right, None, true)?.negate()),
+        Operator::StringConcat if left.data_type != DataType::BinaryView => {
+            borrowed_operator(operator, cast(left, &types::TEXT)?, cast(right, &types::TEXT)?)
+        }
+        _ => borrowed_operator(operator, left, right),
+    }
+}
+
+fn describe(expr: &logical::Expr) -> String {
+    use logical::Expr as Sql;
+    match expr {
+        Sql::ScalarSubquery(_) | Sql::OuterReferenceColumn(..) => "this form of correlated subquery",
+        Sql::Exists(_) => "EXISTS in this place, or with this correlation",
+        Sql::InSubquery(_) | Sql::SetComparison(_) => {
+            "IN, ANY or ALL over a subquery in this place, or with this correlation"
+        }
+        Sql::SimilarTo(_) => "SIMILAR TO",
+        Sql::TryCast(_) => "TRY_CAST to a TEXT with a length",
+        Sql::Placeholder(_) => "a parameter such as $1",
+        Sql::AggregateFunction(_) => "an aggregate function in this place",
+        Sql::WindowFunction(_) => "a window function in this place",
+        other => return format!("the expression {other}"),
+    }
+    .to_owned()
+}

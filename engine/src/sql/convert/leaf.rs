@@ -1,0 +1,104 @@
+//! The relations that have no input: tables, files, series and constant rows.
+
+use std::any::Any;
+
+use datafusion::arrow::datatypes::DataType;
+use datafusion::logical_expr as logical;
+use penstock_storage::{ColumnDef, Table};
+
+use super::{Converter, Relation};
+use crate::plan::{Expr, Facts, Field, Node, Op, Range, Scan, ScanSource, TableRef, Value, types};
+use crate::sql::catalog::{Source, SourceKind};
+use crate::sql::semantics::cast::unify;
+use crate::sql::semantics::{constant, fold};
+use crate::{Error, Result};
+
+fn leaf(op: Op, columns: Vec<Field>, rows: u64) -> Relation {
+    Relation { node: Node::new(op, Vec::new(), columns.clone()), columns, max_rows: rows.into() }
+}
+
+fn stored_facts(table: &Table, column: &ColumnDef) -> Facts {
+    let stats = table.stats(column.id);
+    let (min, max) = stats.range.unwrap_or((0, 0));
+    let range = types::limit(&types::of_column(column.column_type)).map(|_| Range::new(min, max));
+    Facts { nullable: stats.null_count > 0, range, dictionary: None }
+}
+
+impl Converter<'_> {
+    pub(super) fn scan(&mut self, scan: &logical::TableScan) -> Result<Relation> {
+        let source = (scan.source.as_ref() as &dyn Any).downcast_ref::<Source>();
+        let source = source.ok_or_else(|| Error::internal("a table that is not ours"))?;
+        let mut fields = |facts: &dyn Fn(usize, &DataType) -> Facts| -> Vec<Field> {
+            let columns = source.schema.fields().iter().enumerate();
+            columns
+                .map(|(position, column)| Field {
+                    var: self.vars.fresh(),
+                    name: column.name().clone(),
+                    data_type: column.data_type().clone(),
+                    facts: facts(position, column.data_type()),
+                })
+                .collect()
+        };
+        let by_type = |_, data_type: &DataType| Facts::of_type(data_type, true);
+        Ok(match &source.kind {
+            SourceKind::Stored(table) => {
+                let op = Op::Scan(Scan {
+                    table: TableRef { schema: table.schema.clone(), name: table.name.clone() },
+                    table_rows: table.rows(),
+                    chunks: table.chunks().map(|chunk| chunk.id).collect(),
+                    sources: table.columns.iter().map(|column| ScanSource::Column(column.id)).collect(),
+                });
+                let facts = |position, _: &DataType| stored_facts(table, &table.columns[position]);
+                leaf(op, fields(&facts), table.rows())
+            }
+            SourceKind::Files(files) => leaf(Op::Files(files.clone()), fields(&by_type), files.rows),
+            SourceKind::Rows(rows) => leaf(Op::Values(rows.clone()), fields(&by_type), rows.len() as u64),
+            &SourceKind::Series { start, step, count } => {
+                let last = i128::from(start) + i128::from(step) * i128::from(count.saturating_sub(1));
+                let range = Some(Range::point(start.into()).union(Range::point(last)));
+                let facts = |_, _: &DataType| Facts { nullable: false, range, dictionary: None };
+                leaf(Op::Series { start, step, count }, fields(&facts), count)
+            }
+        })
+    }
+
+    pub(super) fn empty(&mut self, empty: &logical::EmptyRelation) -> Relation {
+        let columns = empty.schema.fields().iter().map(|column| {
+            let null = Expr::null(types::canonical(column.data_type()));
+            Field::of(self.vars.fresh(), column.name(), &null)
+        });
+        let columns: Vec<Field> = columns.collect();
+        let rows = vec![vec![Value::Null; columns.len()]; empty.produce_one_row.into()];
+        leaf(Op::Values(rows), columns, empty.produce_one_row.into())
+    }
+
+    pub(super) fn values(&mut self, values: &logical::Values) -> Result<Relation> {
+        let mut rows = vec![Vec::new(); values.values.len()];
+        for position in 0..values.schema.fields().len() {
+            let column = values.values.iter().map(|row| self.closed_expr(&row[position]));
+            for (row, value) in rows.iter_mut().zip(unify(column.collect::<Result<_>>()?)?) {
+                row.push(fold(value));
+            }
+        }
+        self.rows(rows, values.schema.fields().iter().map(|column| column.name().clone()).collect())
+    }
+
+    /// At least one row of expressions, with one type to a column.
+    pub(super) fn rows(&mut self, mut rows: Vec<Vec<Expr>>, names: Vec<String>) -> Result<Relation> {
+        if !self.subqueries.is_empty() {
+            return Err(Error::unsupported("a subquery in VALUES (write it as a SELECT)"));
+        }
+        for value in rows.iter_mut().flatten().filter(|value| value.as_literal().is_none()) {
+            let unsupported = || Error::unsupported(format!("{} in VALUES", value.data_type));
+            *value = Expr::literal(constant(value)?.ok_or_else(unsupported)?, value.data_type.clone());
+        }
+        let column = |(position, name): (usize, String)| {
+            let data_type = rows[0][position].data_type.clone();
+            let facts = Facts::of_all(&data_type, rows.iter().map(|row| &row[position].facts));
+            Field { var: self.vars.fresh(), name, data_type, facts }
+        };
+        let columns = names.into_iter().enumerate().map(column).collect();
+        let constants = |row: &Vec<Expr>| row.iter().filter_map(Expr::as_literal).cloned().collect();
+        Ok(leaf(Op::Values(rows.iter().map(constants).collect()), columns, rows.len() as u64))
+    }
+}

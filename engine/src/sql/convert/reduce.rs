@@ -1,0 +1,118 @@
+//! GROUP BY, with or without grouping sets.
+
+use datafusion::logical_expr::expr::{GroupingSet, NullTreatment};
+use datafusion::logical_expr::utils::enumerate_grouping_sets;
+use datafusion::logical_expr as logical;
+
+use super::{Converter, Relation, Scope};
+use crate::plan::{Aggregate, Expr, Field, Node, Op, Reduce};
+use crate::sql::semantics::aggregate::{Aggregates, Written};
+use crate::sql::semantics::cast::condition;
+use crate::sql::semantics::compare::{from_key, key};
+use crate::sql::semantics::fold;
+use crate::{Error, Result};
+
+/// Each grouping set reads the input once more.
+const MAX_GROUPING_SETS: usize = 256;
+
+pub(super) fn reduce(input: Node, keys: Vec<(Field, Expr)>, aggregates: Vec<Aggregate>) -> Node {
+    let results = aggregates.iter().map(|aggregate| aggregate.result.clone());
+    let output = keys.iter().map(|(field, _)| field.clone()).chain(results).collect();
+    let keys = keys.into_iter().map(|(field, key)| (field.var, key)).collect();
+    Node::new(Op::Reduce(Reduce { keys, aggregates }), vec![input], output)
+}
+
+impl Converter<'_> {
+    pub(super) fn aggregate(&mut self, aggregate: &logical::Aggregate) -> Result<Relation> {
+        let expanded = enumerate_grouping_sets(aggregate.group_expr.clone())?;
+        let [logical::Expr::GroupingSet(all @ GroupingSet::GroupingSets(sets))] = expanded.as_slice() else {
+            let keys: Vec<_> = aggregate.group_expr.iter().map(|key| (key, true)).collect();
+            return self.one_grouping(aggregate, &keys, None);
+        };
+        if sets.len() > MAX_GROUPING_SETS {
+            return Err(Error::PastLimit { what: "the number of grouping sets", limit: MAX_GROUPING_SETS });
+        }
+        // The columns stand in the order of the sets as they were written.
+        let every_key = match aggregate.group_expr.as_slice() {
+            [logical::Expr::GroupingSet(written)] => written.distinct_expr(),
+            _ => all.distinct_expr(),
+        };
+        let mut groupings = Vec::new();
+        for set in sets {
+            let keys: Vec<_> = every_key.iter().map(|key| (*key, set.contains(key))).collect();
+            // A bit for each key that the set leaves out, the first key's highest.
+            let id = keys.iter().fold(0, |id, (_, is_kept)| id << 1 | i128::from(!is_kept));
+            groupings.push(self.one_grouping(aggregate, &keys, Some(id))?);
+        }
+        self.union_all(groupings)
+    }
+
+    /// Groups by the `keys` that are marked as kept, and yields NULL for the others.
+    fn one_grouping(
+        &mut self,
+        aggregate: &logical::Aggregate,
+        keys: &[(&logical::Expr, bool)],
+        grouping_id: Option<i128>,
+    ) -> Result<Relation> {
+        let input = self.relation(&aggregate.input)?;
+        let scope = input.scope(&aggregate.input);
+        let (mut grouped, mut values) = (Vec::new(), Vec::new());
+        for (written, is_kept) in keys {
+            let value = self.expr(written, scope)?;
+            let data_type = value.data_type.clone();
+            values.push(if *is_kept {
+                let key = fold(key(value));
+                let field = Field::of(self.vars.fresh(), written.schema_name().to_string(), &key);
+                let value = from_key(field.expr(), &data_type);
+                grouped.push((field, key));
+                value
+            } else {
+                Expr::null(data_type)
+            });
+        }
+        values.extend(grouping_id.map(Expr::integer));
+        let calls = aggregate.aggr_expr.iter().map(|call| self.written(call, scope));
+        let calls: Vec<_> = calls.collect::<Result<_>>()?;
+        let mut aggregates = Aggregates::new(&mut self.vars, input.max_rows, grouped.is_empty());
+        for (function, written) in calls {
+            values.push(aggregates.call(function, written)?);
+        }
+        let (max_rows, list) = (if grouped.is_empty() { 1 } else { input.max_rows }, aggregates.list);
+        let node = reduce(self.attach(input.node), grouped, list);
+        let names = aggregate.schema.fields().iter().map(|field| field.name().clone());
+        Ok(self.project(Relation { node, columns: Vec::new(), max_rows }, names.zip(values).collect()))
+    }
+
+    fn written<'e>(
+        &mut self,
+        call: &'e logical::Expr,
+        scope: Scope,
+    ) -> Result<(&'e logical::AggregateUDF, Written)> {
+        let call = match call {
+            logical::Expr::Alias(alias) => return self.written(&alias.expr, scope),
+            logical::Expr::AggregateFunction(call) => call,
+            other => return Err(Error::unsupported(format!("{other} as an aggregate"))),
+        };
+        let params = &call.params;
+        let mut order = Vec::new();
+        for sort in &params.order_by {
+            order.push((self.expr(&sort.expr, scope)?, (!sort.asc, sort.nulls_first)));
+        }
+        let written = Written {
+            args: self.exprs(&params.args, scope)?,
+            distinct: params.distinct,
+            filter: self.aggregate_filter(params.filter.as_deref(), scope)?,
+            order,
+            ignore_nulls: params.null_treatment == Some(NullTreatment::IgnoreNulls),
+        };
+        Ok((&call.func, written))
+    }
+
+    pub(super) fn aggregate_filter(
+        &mut self,
+        filter: Option<&logical::Expr>,
+        scope: Scope,
+    ) -> Result<Option<Expr>> {
+        filter.map(|filter| condition(self.expr(filter, scope)?)).transpose()
+    }
+}

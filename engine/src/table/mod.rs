@@ -1,0 +1,49 @@
+//! Stored tables as the executors see them: cached columns, dictionaries, and loading.
+
+pub mod arrays;
+mod cache;
+mod dictionary;
+pub mod write;
+
+use std::sync::Arc;
+
+use hashbrown::HashSet;
+use penstock_storage::{Chunk, ChunkId, Snapshot, Table};
+
+pub use cache::{Fetched, TableCache};
+pub use dictionary::ColumnDictionary;
+
+use crate::plan::TableRef;
+use crate::{Error, Result};
+
+pub fn find<'a>(snapshot: &'a Snapshot, table: &TableRef) -> Result<&'a Arc<Table>> {
+    let found = snapshot.table(&table.schema, &table.name);
+    found.ok_or_else(|| Error::UnknownTable { name: table.name.clone() })
+}
+
+/// A chunk and its place in its table.
+#[derive(Clone, Debug)]
+pub struct PlacedChunk {
+    pub chunk: Arc<Chunk>,
+    /// The row id of the chunk's first row.
+    pub first_row: u64,
+}
+
+/// Every chunk of `table`, in order.
+pub fn placed_chunks(table: &Table) -> Vec<PlacedChunk> {
+    let mut next_row = 0;
+    let place = |chunk: &Arc<Chunk>| {
+        let first_row = next_row;
+        next_row += u64::from(chunk.rows);
+        PlacedChunk { chunk: chunk.clone(), first_row }
+    };
+    table.chunks().map(place).collect()
+}
+
+/// The chunks that a scan lists, in order.
+pub fn scanned_chunks(table: &Table, wanted: &[ChunkId]) -> Vec<PlacedChunk> {
+    let wanted: HashSet<ChunkId> = wanted.iter().copied().collect();
+    let mut chunks = placed_chunks(table);
+    chunks.retain(|placed| wanted.contains(&placed.chunk.id));
+    chunks
+}

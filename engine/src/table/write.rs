@@ -1,0 +1,150 @@
+//! Writing a producer's rows as chunks, on all cores. Nothing is visible until they are committed.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray};
+use futures::TryStreamExt;
+use penstock_storage::{Chunk, ColumnData, ColumnDef, MAX_CHUNK_BYTES, MAX_COLUMN_BYTES, Values};
+use tokio::task::{JoinHandle, JoinSet};
+
+use super::arrays;
+use crate::exec::{BatchStream, Producer, Statement, carrier};
+use crate::plan::{Field, types};
+use crate::{Error, Result};
+
+/// Where rows go, and where each column's values come from.
+pub struct Destination {
+    pub table_name: String,
+    pub columns: Vec<ColumnDef>,
+    /// For each column, its position in the producer's batches and what the plan knows of it.
+    pub sources: Vec<(usize, Field)>,
+}
+
+/// The chunks, partition after partition, so that rows that came in order stay in order.
+pub async fn write_chunks(
+    producer: Arc<dyn Producer>,
+    destination: Destination,
+    statement: &Arc<Statement>,
+) -> Result<Vec<Arc<Chunk>>> {
+    let destination = Arc::new(destination);
+    let mut workers = JoinSet::new();
+    for partition in 0..producer.partitions() {
+        let writer = Writer {
+            open: Vec::new(),
+            writing: VecDeque::new(),
+            max_writing: (statement.threads / producer.partitions()).max(1),
+            written: Vec::new(),
+            destination: destination.clone(),
+            statement: statement.clone(),
+        };
+        let batches = producer.clone().stream(partition);
+        workers.spawn(async move { writer.run(batches).await.map(|chunks| (partition, chunks)) });
+    }
+    let mut parts = Vec::new();
+    while let Some(part) = workers.join_next().await {
+        parts.push(part??);
+    }
+    parts.sort_unstable_by_key(|(partition, _)| *partition);
+    Ok(parts.into_iter().flat_map(|(_, chunks)| chunks).collect())
+}
+
+struct Writer {
+    /// The columns of the chunk being filled; empty if none is.
+    open: Vec<ColumnData>,
+    /// Closed chunks are encoded by other tasks while this one reads on.
+    writing: VecDeque<JoinHandle<Result<Arc<Chunk>>>>,
+    max_writing: usize,
+    written: Vec<Arc<Chunk>>,
+    destination: Arc<Destination>,
+    statement: Arc<Statement>,
+}
+
+impl Writer {
+    async fn run(mut self, mut batches: BatchStream) -> Result<Vec<Arc<Chunk>>> {
+        let counters = self.statement.nodes.sink().clone();
+        while let Some(batch) = batches.try_next().await? {
+            let columns = self.columns(batch.columns())?;
+            let mut first = 0;
+            while first < batch.num_rows() {
+                self.statement.cancellation.check()?;
+                let (taken, is_full) = counters.timed(|| self.fill(&columns, first))?;
+                first += taken;
+                if is_full {
+                    self.close(self.max_writing).await?;
+                }
+            }
+        }
+        self.close(0).await?;
+        Ok(self.written)
+    }
+
+    fn columns(&self, batch: &[ArrayRef]) -> Result<Vec<ArrayRef>> {
+        let column = |(column, (position, field)): (&ColumnDef, &(usize, Field))| {
+            let array = &batch[*position];
+            if !column.nullable && array.null_count() > 0 {
+                let table = self.destination.table_name.clone();
+                return Err(Error::NullNotAllowed { table, column: column.name.clone() });
+            }
+            if field.facts.dictionary.is_some() { carrier::present(array, field) } else { Ok(array.clone()) }
+        };
+        self.destination.columns.iter().zip(&self.destination.sources).map(column).collect()
+    }
+
+    /// Appends as many rows from `first` on as fit. Returns how many, and whether that is all
+    /// that the chunk will take.
+    fn fill(&mut self, columns: &[ArrayRef], first: usize) -> Result<(usize, bool)> {
+        if self.open.is_empty() {
+            self.open = columns.iter().map(|column| arrays::empty(column.data_type())).collect();
+        }
+        let (held, max_rows) = (self.open[0].len(), self.statement.settings.chunk_rows);
+        let offered = (columns[0].len() - first).min(max_rows - held);
+        let fits = |rows: usize| {
+            let sizes = self.open.iter().zip(columns).map(|(open, column)| size_after(open, &column.slice(first, rows)));
+            let (widest, total) = sizes.fold((0, 0), |(widest, total), size| (size.max(widest), total + size));
+            widest <= MAX_COLUMN_BYTES && total <= MAX_CHUNK_BYTES
+        };
+        let halved = std::iter::successors(Some(offered), |rows| (*rows > 1).then_some(rows / 2));
+        // A single row that is too large has a chunk to itself.
+        let taken = halved.into_iter().find(|rows| fits(*rows)).unwrap_or(usize::from(held == 0));
+        for (open, column) in self.open.iter_mut().zip(columns) {
+            arrays::append(open, &column.slice(first, taken))?;
+        }
+        Ok((taken, taken < offered || held + taken == max_rows))
+    }
+
+    /// Starts writing the open chunk, and waits until no more than `in_flight` are being written.
+    async fn close(&mut self, in_flight: usize) -> Result<()> {
+        let data = std::mem::take(&mut self.open);
+        if !data.is_empty() {
+            let (destination, statement) = (self.destination.clone(), self.statement.clone());
+            self.writing.push_back(tokio::task::spawn_blocking(move || {
+                let (columns, counters) = (&destination.columns, statement.nodes.sink());
+                let chunk = counters.timed(|| statement.tables.store().write_chunk(columns, &data))?;
+                counters.emit(chunk.rows.into(), 1);
+                counters.add_written(columns.iter().map(|column| chunk.stored_bytes(column.id)).sum());
+                Ok(chunk)
+            }));
+        }
+        while self.writing.len() > in_flight
+            && let Some(oldest) = self.writing.pop_front()
+        {
+            self.written.push(oldest.await??);
+        }
+        Ok(())
+    }
+}
+
+/// The plain size of a column with `more` appended.
+fn size_after(open: &ColumnData, more: &ArrayRef) -> usize {
+    let rows = open.len() + more.len();
+    match &open.values {
+        Values::I32(_) => rows * 4,
+        Values::I64(_) => rows * 8,
+        Values::I128(_) => rows * 16,
+        Values::Bytes(held) if types::is_text(more.data_type()) => {
+            rows * 4 + held.bytes.len() + more.as_string_view().total_bytes_len()
+        }
+        Values::Bytes(held) => rows * 4 + held.bytes.len() + more.as_binary_view().total_bytes_len(),
+    }
+}
