@@ -63,6 +63,11 @@ impl Gpu {
         self.columns.is_resident(&self.columns.segments(table, self.device.limits()), source)
     }
 
+    /// Frees what is resident of a table that was dropped.
+    pub fn forget(&self, table: &Table) {
+        self.columns.forget(table);
+    }
+
     /// The name and the WGSL of each kernel in the cache.
     pub fn kernel_sources(&self) -> Vec<(String, Arc<str>)> {
         self.device.kernel_sources()

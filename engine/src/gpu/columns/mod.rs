@@ -13,7 +13,7 @@ mod transcode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use parking_lot::Mutex;
 use penstock_shaders::layout::{BASE_WORDS, Slab};
 use penstock_storage::{Chunk, ChunkId, ColumnId, Table, TableId};
@@ -95,6 +95,12 @@ impl Columns {
                 segments
             }
         }
+    }
+
+    pub fn forget(&self, table: &Table) {
+        self.segments.lock().remove(&table.id);
+        let chunks: HashSet<ChunkId> = table.chunks().map(|chunk| chunk.id).collect();
+        self.slabs.lock().retain(|(chunk, ..), _| !chunks.contains(chunk));
     }
 
     pub fn resident_bytes(&self) -> u64 {

@@ -34,6 +34,8 @@ pub struct Stage {
 pub struct Booking {
     /// Is told the kernel's name, and its time if no later stage of the kernel has a node.
     pub node: Option<Arc<Counters>>,
+    /// The kernel only prepares a table, and its name would crowd the node's comment.
+    pub unnamed: bool,
     /// Count the rows that leave.
     pub emits: Vec<Arc<Counters>>,
     /// Counts the rows that arrive.
@@ -55,6 +57,22 @@ pub trait Sink {
 
 /// For stages that are run only for their marks.
 pub struct Discard;
+
+impl Booking {
+    /// For work on behalf of `node` whose rows are not counted.
+    pub fn within(node: &Arc<Counters>) -> Booking {
+        Booking { node: Some(node.clone()), ..Booking::default() }
+    }
+
+    /// For the rows that `node` emits.
+    pub fn emitted(node: &Arc<Counters>) -> Booking {
+        Booking { emits: vec![node.clone()], ..Booking::within(node) }
+    }
+
+    pub fn time_only(node: &Arc<Counters>) -> Booking {
+        Booking { unnamed: true, ..Booking::within(node) }
+    }
+}
 
 impl Stage {
     pub fn new(step: Step, output: Vec<Field>, estimated_rows: f64) -> Stage {
@@ -110,7 +128,7 @@ impl Run<'_> {
             None => self.feed(&[rows.part()], rest, sink),
         };
         let mut collect = Collect::new(output, &mut resume);
-        if origin.bindings() >= self.free_bindings() {
+        if matches!(origin, Origin::Segment(_)) && origin.bindings() >= self.free_bindings() {
             collect.in_groups(self.free_bindings() - 1);
         }
         collect.absorb(self, parts, fused)

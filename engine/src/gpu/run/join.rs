@@ -192,9 +192,10 @@ fn has_breaker(node: &Node) -> bool {
 impl Probe {
     /// A stage whose rows are the join's own if `emitted`.
     fn stage(&self, step: Step, emitted: bool) -> Stage {
-        let emits = emitted.then(|| self.counters.clone()).into_iter().collect();
-        let booking = Booking { node: Some(self.counters.clone()), emits, sees: None };
-        let output = if emitted { self.output.clone() } else { Vec::new() };
+        let (booking, output) = match emitted {
+            true => (Booking::emitted(&self.counters), self.output.clone()),
+            false => (Booking::within(&self.counters), Vec::new()),
+        };
         Stage { booking, ..Stage::new(step, output, self.estimated_rows) }
     }
 

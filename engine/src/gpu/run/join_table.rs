@@ -13,7 +13,7 @@ use penstock_shaders::{
 };
 
 use super::collect::{Collect, Rows};
-use super::feed::Stage;
+use super::feed::{Booking, Stage};
 use super::part::{self, Part};
 use super::{Run, translate};
 use crate::Result;
@@ -92,9 +92,8 @@ impl BuildRows {
             step.conditions.extend(nullable.map(|key| key.expr().is_not_null()));
             Stage::new(step, Vec::new(), 0.0)
         });
-        let mut stage = Stage::new(step, Vec::new(), 0.0);
-        stage.booking.node = Some(self.counters.clone());
-        (parts, stage)
+        let booking = Booking::time_only(&self.counters);
+        (parts, Stage { booking, ..Stage::new(step, Vec::new(), 0.0) })
     }
 }
 
@@ -170,7 +169,9 @@ impl Run<'_> {
                 fields.push(field.clone());
             }
         }
-        pipeline.stages.push(self.inner_stage(node, step, fields.clone(), input.estimated_rows));
+        let counters = self.counters(node, monitor::Stage::Main);
+        let stage = Stage::new(step, fields.clone(), input.estimated_rows);
+        pipeline.stages.push(Stage { booking: Booking::within(&counters), ..stage });
         let mut batches = Vec::new();
         let mut keep = |rows| {
             batches.push(rows);
@@ -181,7 +182,6 @@ impl Run<'_> {
         if count >= u32::MAX.into() {
             return Err(self.limits().too_large("the build side of a join").into());
         }
-        let counters = self.counters(node, monitor::Stage::Main);
         Ok(BuildRows { batches, count, keys, number: needs.number.clone(), counters })
     }
 

@@ -144,7 +144,7 @@ impl Run<'_> {
             bookings.iter().zip(&completion.status[abi::STATUS_KEPT as usize..])
         {
             counts.push(if *drops { (*kept).into() } else { counts[counts.len() - 1] });
-            let fused = booking.node.iter().chain(&booking.sees).filter(|_| !kernel.is_empty());
+            let fused = booking.node.iter().chain(&booking.sees).filter(|_| !booking.unnamed);
             fused.for_each(|counters| counters.note(&note));
         }
         if let Some(last) = bookings.iter().rev().find_map(|(booking, _)| booking.node.as_ref()) {
@@ -218,7 +218,7 @@ impl Run<'_> {
 }
 
 fn booked_on(node: &Arc<Counters>) -> Vec<(Booking, bool)> {
-    vec![(Booking { node: Some(node.clone()), ..Booking::default() }, false)]
+    vec![(Booking::time_only(node), false)]
 }
 
 /// Covers `spans` with as few dispatches as leave few workgroups idle.

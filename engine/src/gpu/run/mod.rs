@@ -24,7 +24,7 @@ use datafusion::arrow::array::RecordBatch;
 use futures::StreamExt;
 use hashbrown::HashMap;
 use parking_lot::Mutex;
-use penstock_shaders::{Field, Step};
+use penstock_shaders::Step;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
@@ -157,22 +157,8 @@ impl Run<'_> {
 
     /// The stage that emits the rows of `node`.
     fn main_stage(&self, node: &Node, step: Step) -> Stage {
-        let main = self.counters(node, monitor::Stage::Main);
-        let booking = Booking { node: Some(main.clone()), emits: vec![main], sees: None };
+        let booking = Booking::emitted(&self.counters(node, monitor::Stage::Main));
         Stage { booking, ..Stage::new(step, translate::fields(&node.output), node.estimated_rows) }
-    }
-
-    /// A stage that works for `node` and whose rows no one counts.
-    fn inner_stage(
-        &self,
-        node: &Node,
-        step: Step,
-        output: Vec<Field>,
-        estimated_rows: f64,
-    ) -> Stage {
-        let booking =
-            Booking { node: Some(self.counters(node, monitor::Stage::Main)), ..Booking::default() };
-        Stage { booking, ..Stage::new(step, output, estimated_rows) }
     }
 
     /// The pipeline that ends in `node`. The pipelines that it depends on are run first.

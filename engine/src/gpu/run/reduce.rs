@@ -9,7 +9,7 @@ use penstock_shaders::abi::{self, TILE_TABLE_WORDS};
 use penstock_shaders::layout::{Argument, Call, Function, GroupLayout};
 use penstock_shaders::{self as shaders, Memory, Step};
 
-use super::feed::{Sink, Stage};
+use super::feed::{Booking, Sink, Stage};
 use super::launch::Outcome;
 use super::part::{self, Part};
 use super::{Run, translate};
@@ -137,9 +137,7 @@ impl GroupTable {
     }
 
     fn stage(&self, step: Step) -> Stage {
-        let mut stage = Stage::new(step, Vec::new(), 0.0);
-        stage.booking.node = Some(self.counters.clone());
-        stage
+        Stage { booking: Booking::within(&self.counters), ..Stage::new(step, Vec::new(), 0.0) }
     }
 
     /// Runs `parts` into the table, until `done` says false.

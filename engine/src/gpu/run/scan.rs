@@ -126,8 +126,7 @@ impl SegmentScan {
             value.nullable &= field.nullable;
             step.defines.push((field.clone(), value));
         }
-        let booking =
-            Booking { node: Some(main.clone()), emits: table.counters.to_vec(), sees: None };
+        let booking = Booking { emits: table.counters.to_vec(), ..Booking::within(main) };
         Ok(Stage { booking, ..Stage::new(step, table.output.clone(), table.estimated_rows) })
     }
 }

@@ -1,0 +1,136 @@
+//! The GPU executor and its blocks, against the CPU code that does the same job.
+
+mod arithmetic;
+mod columns;
+mod kernels;
+mod operators;
+mod scheduling;
+
+use penstock::arrow::array::{ArrayRef, RecordBatch, RecordBatchIterator};
+use penstock::{Connection, Database, GpuStatistics, Result};
+use penstock_tests::{GPU, messages, settings, texts};
+
+/// The smallest device that Penstock runs on.
+const SMALL_DEVICE: &[(&str, &str)] =
+    &[("gpuMaxBindings", "8"), ("gpuMaxBindingMB", "1"), ("gpuFeatures", "baseline")];
+const UNFUSED: &[(&str, &str)] = &[("gpuFusion", "off")];
+
+/// The host nodes that would mean a fallback.
+const FALLBACKS: [&str; 6] =
+    ["CpuFilter", "CpuTransform", "CpuJoin", "CpuLoopJoin", "CpuReduce", "CpuDistinct"];
+
+/// One database, with a connection for each device.
+struct Pair {
+    gpu: Connection,
+    cpu: Connection,
+    database: Database,
+}
+
+impl Pair {
+    fn open(changes: &[(&str, &str)]) -> Pair {
+        let database = Database::temporary(settings(&[GPU, changes].concat())).unwrap();
+        let mut cpu = database.connect();
+        cpu.execute("SET device = 'cpu'").unwrap();
+        Pair { gpu: database.connect(), cpu, database }
+    }
+
+    fn run(&mut self, sql: &str) {
+        self.cpu.execute(sql).unwrap_or_else(|error| panic!("{sql}: {error}"));
+    }
+
+    fn load(&mut self, table: &str, columns: Vec<(&str, ArrayRef)>) {
+        let batch = RecordBatch::try_from_iter(columns).unwrap();
+        let reader = RecordBatchIterator::new([Ok(batch.clone())], batch.schema());
+        self.cpu.create_table_from(table, vec![Box::new(reader)]).unwrap();
+    }
+
+    /// The rows that the GPU gives, in its order. No node may fall back.
+    fn on_gpu(&mut self, sql: &str) -> Vec<String> {
+        let found = rows(&mut self.gpu, sql).unwrap_or_else(|error| panic!("{sql}: {error}"));
+        let nodes = self.nodes();
+        let fell_back = nodes.iter().any(|node| FALLBACKS.contains(&node[0].as_str()));
+        assert!(!fell_back, "{sql} fell back: {nodes:?}");
+        found
+    }
+
+    /// Both devices give the same rows, in some order.
+    fn agree(&mut self, sql: &str) {
+        let mut expected =
+            rows(&mut self.cpu, sql).unwrap_or_else(|error| panic!("{sql}: {error}"));
+        let mut found = self.on_gpu(sql);
+        expected.sort_unstable();
+        found.sort_unstable();
+        assert_same(&found, &expected, sql);
+    }
+
+    /// The type, the rows and the comment of each node of the GPU's last statement.
+    fn nodes(&mut self) -> Vec<[String; 3]> {
+        let sql = format!("SELECT SHOW_NODE_INFO({})", self.gpu.last_statement_id().unwrap());
+        let fields = |row: &String| [2, 3, 10].map(|at| row.split('|').nth(at).unwrap().to_owned());
+        rows(&mut self.cpu, &sql).unwrap().iter().map(fields).collect()
+    }
+
+    fn node(&mut self, node_type: &str) -> [String; 3] {
+        let nodes = self.nodes();
+        let found = nodes.iter().find(|node| node[0] == node_type);
+        found.unwrap_or_else(|| panic!("no {node_type} in {nodes:?}")).clone()
+    }
+
+    fn statistics(&self) -> GpuStatistics {
+        self.gpu.gpu().map(|(_, statistics)| statistics).unwrap_or_default()
+    }
+}
+
+impl Drop for Pair {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            return;
+        }
+        for (name, source) in self.gpu.kernel_sources() {
+            penstock_shaders::validate(&source).unwrap_or_else(|error| panic!("{name}: {error}"));
+        }
+        assert_eq!(messages::logged(), [""; 0]);
+    }
+}
+
+/// Each row as its values, with `|` between them.
+fn rows(connection: &mut Connection, sql: &str) -> Result<Vec<String>> {
+    Ok(texts(connection.query(sql)?)?.iter().map(|row| row.join("|")).collect())
+}
+
+/// Names the first difference, rather than printing every row.
+fn assert_same(found: &[String], expected: &[String], what: &str) {
+    for (row, (found, expected)) in found.iter().zip(expected).enumerate() {
+        assert_eq!(found, expected, "row {row} of {what}");
+    }
+    assert_eq!(found.len(), expected.len(), "the rows of {what}");
+}
+
+/// SplitMix64, so that every run has the same numbers.
+struct Random(u64);
+
+impl Random {
+    fn next(&mut self) -> u64 {
+        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+        mixed ^ mixed >> 31
+    }
+
+    /// A number of `bits` bits, up to 127.
+    fn bits(&mut self, bits: u32) -> i128 {
+        let wide = u128::from(self.next()) << 64 | u128::from(self.next());
+        wide.unbounded_shr(128 - bits) as i128
+    }
+
+    /// Of either sign and any length up to `bits`, and often next to a power of two.
+    fn awkward(&mut self, bits: u32) -> i128 {
+        let bits = self.next() as u32 % (bits + 1);
+        let magnitude = match self.next() % 4 {
+            0 => (1 << bits) - 1,
+            1 => 1 << bits.saturating_sub(1),
+            _ => self.bits(bits),
+        };
+        if self.next().is_multiple_of(2) { magnitude } else { -magnitude }
+    }
+}
