@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::data::{Batch, Mask};
-use super::expr::{Program, conjuncts};
+use super::data::Marked;
+use super::expr::{Effort, Program, conjuncts};
 use super::pipeline::{Operator, Step};
 use crate::Result;
 use crate::plan::{Expr, Var};
@@ -33,8 +33,12 @@ const BATCHES_PER_ORDERING: usize = 16;
 impl Filter {
     pub fn new(conditions: &[Expr]) -> Result<Filter> {
         let mut conditions = conjuncts(conditions)?;
-        conditions.sort_by_key(|one| if one.can_fail() { usize::MAX } else { one.cost() });
-        Ok(Filter { infallible: conditions.partition_point(|one| !one.can_fail()), conditions })
+        conditions
+            .sort_by_key(|one| if one.effort().can_fail { usize::MAX } else { one.effort().cost });
+        Ok(Filter {
+            infallible: conditions.partition_point(|one| !one.effort().can_fail),
+            conditions,
+        })
     }
 }
 
@@ -47,27 +51,24 @@ impl Operator for Filter {
 }
 
 impl Step for Filtering {
-    fn push(&mut self, mut batch: Batch) -> Result<Batch> {
+    fn push(&mut self, mut marked: Marked) -> Result<Marked> {
         self.batches += 1;
         if self.batches.is_multiple_of(BATCHES_PER_ORDERING) {
             self.reorder();
         }
-        let (mut kept, mut survivors) = (Mask::filled(batch.rows(), true), batch.rows());
         for trial in &mut self.trials {
-            let condition = &self.filter.conditions[trial.condition];
-            if condition.wants_selection(survivors, batch.rows()) {
-                batch = batch.filter(&kept);
-                kept = Mask::filled(survivors, true);
-            }
-            kept = kept.and(&condition.holds(&mut batch)?);
-            let tried = std::mem::replace(&mut survivors, kept.count());
+            let (condition, tried) = (&self.filter.conditions[trial.condition], marked.rows());
+            let (mut batch, kept) =
+                marked.select_if(|kept, rows| condition.effort().wants_selection(kept, rows));
+            let passed = condition.holds(&mut batch)?.within(kept.as_ref());
+            marked = Marked::new(batch, Some(passed));
             trial.tried_rows += tried;
-            trial.rejected_rows += tried - survivors;
-            if survivors == 0 {
+            trial.rejected_rows += tried - marked.rows();
+            if marked.rows() == 0 {
                 break;
             }
         }
-        Ok(batch.filter(&kept))
+        Ok(marked)
     }
 }
 
@@ -76,8 +77,8 @@ impl Filtering {
     fn reorder(&mut self) {
         let Filter { conditions, infallible } = &*self.filter;
         let price = |trial: &Trial| {
-            let work =
-                (conditions[trial.condition].cost() + 1) as f64 * (trial.tried_rows + 2) as f64;
+            let work = (conditions[trial.condition].effort().cost + 1) as f64
+                * (trial.tried_rows + 2) as f64;
             work / (trial.rejected_rows + 1) as f64
         };
         self.trials[..*infallible].sort_by(|a, b| price(a).total_cmp(&price(b)));
@@ -106,11 +107,13 @@ impl Operator for Transform {
 }
 
 impl Step for Arc<Transform> {
-    fn push(&mut self, mut batch: Batch) -> Result<Batch> {
+    fn push(&mut self, marked: Marked) -> Result<Marked> {
+        let effort = || Effort::of(self.columns.iter().map(|(_, program)| program), 0);
+        let (mut batch, kept) = marked.select_if(|kept, rows| effort().wants_selection(kept, rows));
         for (var, program) in &self.columns {
             let value = program.run(&mut batch)?;
             batch.add(*var, value);
         }
-        Ok(batch)
+        Ok(Marked::new(batch, kept))
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use penstock_storage::ColumnId;
 
-use super::data::{Batch, Buffer, Picks, StoredColumn, Vector};
+use super::data::{Buffer, Marked, Picks, StoredColumn, Vector};
 use super::pipeline::{Operator, Step};
 use crate::exec::Statement;
 use crate::monitor::{Counters, Stage};
@@ -87,7 +87,8 @@ impl Operator for Gather {
 }
 
 impl Step for Arc<Gather> {
-    fn push(&mut self, mut batch: Batch) -> Result<Batch> {
+    fn push(&mut self, marked: Marked) -> Result<Marked> {
+        let mut batch = marked.select();
         let ids = batch.column(self.row_id)?.into_class(Class::I64);
         let (distinct, places) = sort_ids(&ids);
         let (located, places) = (self.locate(&distinct)?, Picks::new(places));
@@ -101,6 +102,6 @@ impl Step for Arc<Gather> {
             }
             batch.add_picked(field.var, Vector::concat(&parts)?, places.clone());
         }
-        Ok(batch)
+        Ok(batch.into())
     }
 }

@@ -18,6 +18,8 @@ mod scan;
 #[cfg(test)]
 mod testing;
 
+pub use expr::rounded_quotient;
+
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, new_empty_array};

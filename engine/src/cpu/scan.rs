@@ -103,12 +103,12 @@ impl ScanReader {
         ScanReader { columns: vec![None; scan.columns.len()], scan, worker, clock, chunk: None }
     }
 
-    pub fn next(&mut self) -> Result<Option<Read>> {
+    pub fn next(&mut self, rows: usize) -> Result<Option<Read>> {
         loop {
             if let Some(chunk) = self.chunk.map(|index| &self.scan.chunks[index]) {
-                let first_row = chunk.next_row.fetch_add(BATCH_ROWS, Relaxed);
+                let first_row = chunk.next_row.fetch_add(rows, Relaxed);
                 if first_row < chunk.rows() {
-                    let batch = self.batch(chunk, first_row);
+                    let batch = self.batch(chunk, first_row, rows.min(chunk.rows() - first_row));
                     return Ok(Some(Read { batch, starts_chunk: first_row == 0 }));
                 }
             }
@@ -120,8 +120,8 @@ impl ScanReader {
         }
     }
 
-    fn batch(&self, chunk: &ScannedChunk, first_row: usize) -> Batch {
-        let mut batch = Batch::new(BATCH_ROWS.min(chunk.rows() - first_row));
+    fn batch(&self, chunk: &ScannedChunk, first_row: usize, rows: usize) -> Batch {
+        let mut batch = Batch::new(rows);
         let first_id = chunk.placed.first_row + first_row as u64;
         for (ScannedColumn { field, .. }, stored) in self.scan.columns.iter().zip(&self.columns) {
             match stored {

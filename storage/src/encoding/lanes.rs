@@ -52,8 +52,9 @@ fn unpack_plane<T: Integer>(words: &[u32], out: &mut [T; BLOCK_ROWS], add: impl 
     let (groups, _) = out.as_chunks_mut::<LANES>();
     let width = words.len();
     let mask = u32::MAX >> (32 - width);
-    for (group, out) in groups.iter_mut().enumerate() {
-        let bit = usize::from(SLOTS[group]) * width;
+    for (slot, &group) in GROUPS.iter().enumerate() {
+        let (bit, out) = (slot * width, &mut groups[usize::from(group) % LANES]);
+        prefetch(words[bit / 32].as_ptr().wrapping_add(PREFETCH_WORDS));
         let (low, shift) = (words[bit / 32], bit % 32);
         if shift + width <= 32 {
             for lane in 0..LANES {
@@ -98,3 +99,31 @@ const SLOTS: [u8; 32] = {
     }
     slots
 };
+
+/// The group of rows in each slot. Unpacking goes in this order, which is that of the words.
+const GROUPS: [u8; 32] = {
+    let mut groups = [0; 32];
+    let mut group = 0;
+    while group < 32 {
+        groups[SLOTS[group] as usize] = group as u8;
+        group += 1;
+    }
+    groups
+};
+
+/// How far ahead unpacking asks for words. A scan takes turns between its columns, too often for
+/// the processor to notice by itself that each is read in order.
+const PREFETCH_WORDS: usize = 1024;
+
+/// Asks for the two cache lines of one word of every lane, which need not exist.
+#[inline(always)]
+fn prefetch(words: *const u32) {
+    #[cfg(target_arch = "x86_64")]
+    for line in [words, words.wrapping_add(LANES / 2)] {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: every x86-64 processor has SSE, and a prefetch of any address is harmless.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(line.cast()) }
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = words;
+}

@@ -12,9 +12,9 @@ use crate::page::{PageReader, PageWriter, Stream};
 use crate::{Error, Integer};
 
 const MAX_WIDTH: u32 = 128;
-/// From this many wanted rows in a block, unpacking it whole beats picking them out
-/// (about 100 ns against 3 ns a row, on an AMD EPYC).
-const DENSE_ROWS: usize = 32;
+/// From this many wanted rows in a block, unpacking it whole beats picking them out (about
+/// 150 ns against 25 ns a row, from memory, on an AMD EPYC).
+const DENSE_ROWS: usize = 8;
 
 /// Integers in blocks of 1,024, each stored as an unsigned `width`-bit offset from its block's
 /// least value.
@@ -100,7 +100,11 @@ impl Packed {
 
     /// See [`super::EncodedColumn::gather`].
     pub fn gather<T: Integer>(&self, first_row: usize, rows: &[u32], out: &mut [T]) {
+        let reach = rows.last().map_or(0, |last| (last - rows[0]) as usize);
         match self.width {
+            1..=32 if rows.len() * BLOCK_ROWS < reach * DENSE_ROWS => {
+                gather_sparse(self, first_row, rows, out);
+            }
             1..=32 => gather_narrow(self, first_row, rows, out),
             _ => gather_wide(self, first_row, rows, out),
         }
@@ -162,6 +166,17 @@ fn decode_blocks<T: Integer>(packed: &Packed, first_block: usize, out: &mut [T])
         let (words, base) = packed.block(first_block + blocks.len());
         lanes::unpack(words, base, &mut whole);
         rest.copy_from_slice(&whole[..rest.len()]);
+    }
+}
+
+/// Gathers scattered rows from a column of one plane. Nearly every row misses the cache, and with
+/// no branch between them the processor waits for many at once.
+#[multiversion(targets("x86_64+avx2+bmi2"))]
+fn gather_sparse<T: Integer>(packed: &Packed, first_row: usize, rows: &[u32], out: &mut [T]) {
+    for (out, &row) in out.iter_mut().zip(rows) {
+        let row = first_row + row as usize;
+        let (words, base) = packed.block::<T>(row / BLOCK_ROWS);
+        *out = base.add_plane(lanes::plane_bits(words, row % BLOCK_ROWS), 0);
     }
 }
 

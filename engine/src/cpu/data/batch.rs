@@ -164,6 +164,51 @@ impl Batch {
     }
 }
 
+/// A batch, and which of its rows count. Steps hand these on, because where most rows survive,
+/// computing on the others too costs less than selecting.
+#[derive(Default)]
+pub struct Marked {
+    batch: Batch,
+    kept: Option<Mask>,
+    rows: usize,
+}
+
+impl Marked {
+    pub fn new(batch: Batch, kept: Option<Mask>) -> Marked {
+        let rows = kept.as_ref().map_or(batch.rows, Mask::count);
+        Marked { kept: kept.filter(|_| rows < batch.rows), batch, rows }
+    }
+
+    /// How many rows count.
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    /// See [`Batch::retain`].
+    pub fn retain(&mut self, sorted: &[Var]) {
+        self.batch.retain(sorted);
+    }
+
+    /// Just the rows that count.
+    pub fn select(self) -> Batch {
+        self.select_if(|_, _| true).0
+    }
+
+    /// Selects if `wanted(rows that count, all rows)`, and otherwise returns the marks too.
+    pub fn select_if(self, wanted: impl FnOnce(usize, usize) -> bool) -> (Batch, Option<Mask>) {
+        match self.kept {
+            Some(kept) if wanted(self.rows, self.batch.rows) => (self.batch.filter(&kept), None),
+            kept => (self.batch, kept),
+        }
+    }
+}
+
+impl From<Batch> for Marked {
+    fn from(batch: Batch) -> Marked {
+        Marked::new(batch, None)
+    }
+}
+
 /// Cuts vectors of any length into batches.
 #[derive(Default)]
 pub struct Slices {

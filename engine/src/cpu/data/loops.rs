@@ -5,6 +5,9 @@ use bytemuck::Pod;
 
 use super::{Buffer, Lane, Mask};
 
+/// The rows in one turn of a loop with bounds checks, which the compiler does not unroll itself.
+pub const UNROLL: usize = 8;
+
 /// Compiles each function once for every instruction set that we tell apart.
 macro_rules! vectorized {
     ($($function:item)*) => {$(
@@ -83,7 +86,16 @@ pub fn test_range_into<T: Lane>(values: &[T], min: T, max: T, words: &mut [u64])
 }
 
 pub fn take<T: Pod>(values: &[T], rows: &[u32]) -> Buffer<T> {
-    map(rows, move |row| values[row as usize])
+    let mut taken = Buffer::stale(rows.len());
+    let ((groups, rest), (row_groups, rest_rows)) =
+        (taken.as_chunks_mut::<UNROLL>(), rows.as_chunks::<UNROLL>());
+    for (group, rows) in groups.iter_mut().zip(row_groups) {
+        for turn in 0..UNROLL {
+            group[turn] = values[rows[turn] as usize];
+        }
+    }
+    rest.iter_mut().zip(rest_rows).for_each(|(value, &row)| *value = values[row as usize]);
+    taken
 }
 
 /// `len` numbers, counting from `first`.

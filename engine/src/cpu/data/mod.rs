@@ -11,7 +11,7 @@ mod stored;
 mod tests;
 mod vector;
 
-pub use batch::{Batch, Picks, Slices};
+pub use batch::{Batch, Marked, Picks, Slices};
 pub use buffer::Buffer;
 pub use lane::Lane;
 pub(crate) use lane::{with_lane, with_lanes};
@@ -19,6 +19,6 @@ pub use mask::Mask;
 pub use stored::{DecodeClock, StoredColumn};
 pub use vector::{Values, Vector};
 
-/// The most rows that a step takes at once. A whole number of stored blocks, few enough that a
-/// pipeline's vectors stay in the second-level cache, and enough to hide the cost of a step.
+/// The usual size of a batch. A whole number of stored blocks, few enough that a pipeline's
+/// vectors stay in the second-level cache, and enough to hide the cost of a step.
 pub const BATCH_ROWS: usize = 4 * penstock_storage::BLOCK_ROWS;

@@ -185,9 +185,8 @@ fn view(strings: &ByteStrings, index: usize) -> u128 {
         return datafusion::arrow::array::make_view(strings.get(index), 0, start);
     };
     let head = u128::from_le_bytes(*head);
-    let rest = match len {
-        ..=INLINE_BYTES => head & ((1 << (8 * len)) - 1),
-        _ => u128::from(head as u32) | u128::from(start) << 64,
-    };
+    let inline = head & ((1 << (8 * len.min(INLINE_BYTES))) - 1);
+    let placed = u128::from(head as u32) | u128::from(start) << 64;
+    let rest = std::hint::select_unpredictable(len <= INLINE_BYTES, inline, placed);
     rest << 32 | u128::from(len)
 }

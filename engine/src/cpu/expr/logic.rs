@@ -53,7 +53,7 @@ pub fn connect(args: &[Program], settled_by: bool, batch: &mut Batch) -> Result<
 /// A condition for the `wanted` rows. Its value for the others is arbitrary.
 fn run_guarded(condition: &Program, wanted: &Mask, batch: &mut Batch) -> Result<Arc<Vector>> {
     let rows = batch.rows();
-    if !condition.wants_selection(wanted.count(), rows) {
+    if !condition.effort.wants_selection(wanted.count(), rows) {
         return condition.run(batch);
     }
     let picks = Picks::new(wanted.rows());

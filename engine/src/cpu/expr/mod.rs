@@ -35,9 +35,36 @@ pub struct Program {
     data_type: DataType,
     /// What the result must lie within, if the plan has not proved that it does.
     limit: Option<Range>,
-    can_fail: bool,
-    /// A guess at the work for one row, in comparisons of integers, arguments included.
-    cost: usize,
+    effort: Effort,
+}
+
+/// What some work on a batch takes.
+#[derive(Clone, Copy, Default)]
+pub struct Effort {
+    /// A guess at the work for one row, in comparisons of integers.
+    pub cost: usize,
+    pub can_fail: bool,
+}
+
+impl Effort {
+    /// What it costs to fetch one selected row.
+    const SELECTED_ROW_COST: usize = 12;
+
+    /// That of running `programs`, and then work of `own_cost` that cannot fail.
+    pub fn of<'a>(programs: impl IntoIterator<Item = &'a Program>, own_cost: usize) -> Effort {
+        programs.into_iter().fold(Effort { cost: own_cost, can_fail: false }, |sum, program| {
+            Effort {
+                cost: sum.cost + program.effort.cost,
+                can_fail: sum.can_fail || program.effort.can_fail,
+            }
+        })
+    }
+
+    /// Whether to select the `wanted` rows of a batch first, rather than work on all its `rows`.
+    pub fn wants_selection(self, wanted: usize, rows: usize) -> bool {
+        let is_cheaper = wanted * (self.cost + Effort::SELECTED_ROW_COST) < rows * self.cost;
+        wanted < rows && (self.can_fail || is_cheaper)
+    }
 }
 
 enum Kernel {
@@ -79,9 +106,6 @@ enum Kernel {
     Call(Call),
 }
 
-/// What it costs to fetch one selected row, in the unit of [`Program::cost`].
-const SELECTED_ROW_COST: usize = 12;
-
 impl Program {
     pub fn new(expr: &Expr) -> Result<Program> {
         if let Some((subject, range, inside)) = compare::as_range_test(expr) {
@@ -96,7 +120,7 @@ impl Program {
         let mut program =
             Program::assemble(Kernel::new(expr)?, args, expr.class(), &expr.data_type);
         program.limit = expr.checked.then(|| expr.limit());
-        program.can_fail = expr.can_fail();
+        program.effort.can_fail = expr.can_fail();
         Ok(program)
     }
 
@@ -127,8 +151,7 @@ impl Program {
             _ => 1,
         };
         Program {
-            cost: args.iter().fold(own_cost, |cost, arg| cost.saturating_add(arg.cost)),
-            can_fail: args.iter().any(|arg| arg.can_fail),
+            effort: Effort::of(&args, own_cost),
             kernel,
             args,
             class,
@@ -137,22 +160,8 @@ impl Program {
         }
     }
 
-    pub fn class(&self) -> Class {
-        self.class
-    }
-
-    pub fn can_fail(&self) -> bool {
-        self.can_fail
-    }
-
-    pub fn cost(&self) -> usize {
-        self.cost
-    }
-
-    /// Whether to select the `wanted` rows of a batch first, rather than compute on all `rows`.
-    pub fn wants_selection(&self, wanted: usize, rows: usize) -> bool {
-        let is_cheaper = || wanted * (self.cost + SELECTED_ROW_COST) < rows * self.cost;
-        wanted < rows && (self.can_fail || is_cheaper())
+    pub fn effort(&self) -> Effort {
+        self.effort
     }
 
     /// The rows for which a condition is true.

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use super::index::Index;
 use super::{JoinPlan, Keys};
-use crate::cpu::data::{Batch, Lane, Mask, Picks, Vector, with_lanes};
+use crate::cpu::data::{Batch, Lane, Marked, Mask, Picks, Vector, with_lanes};
 use crate::cpu::keys::SLAB_ROWS;
 use crate::cpu::pipeline::Sink;
 use crate::exec::Statement;
@@ -36,10 +36,11 @@ impl Collector {
 }
 
 impl Sink for Collector {
-    fn push(&mut self, mut batch: Batch) -> Result<()> {
+    fn push(&mut self, marked: Marked) -> Result<()> {
+        let mut batch = marked.select();
         let mut piece = Vec::with_capacity(2 * self.plan.passes.len() + self.plan.payload.len());
         for pass in &self.plan.passes {
-            let Keys { values, usable } = pass.build.keys(&pass.codec, &mut batch)?;
+            let Keys { values, usable } = pass.build.keys(&pass.codec, &mut batch, None)?;
             let usable = usable.unwrap_or_else(|| Mask::filled(batch.rows(), true));
             piece.extend([values.detached(), Arc::new(Vector::of_bools(usable, None))]);
         }
@@ -55,7 +56,6 @@ impl Sink for Collector {
 /// The build side of one join, shared by the workers that probe it.
 pub struct JoinTable {
     pub plan: Arc<JoinPlan>,
-    pub rows: usize,
     /// One for each pass; none if there are no rows.
     pub indexes: Vec<Index>,
     payload: Vec<(Var, Arc<Vector>)>,
@@ -89,7 +89,6 @@ impl JoinTable {
         }
         let tracked_rows = if plan.remainder_matched().is_some() { rows } else { 0 };
         Ok(JoinTable {
-            rows,
             indexes,
             payload: plan.payload.iter().copied().zip(columns).collect(),
             matched: (0..tracked_rows).map(|_| AtomicBool::new(false)).collect(),

@@ -6,9 +6,10 @@ use rayon::prelude::*;
 
 use super::Keys;
 use crate::Result;
-use crate::cpu::data::{Buffer, Mask, Vector, loops};
+use crate::cpu::data::{Buffer, Lane, Mask, Vector, loops};
 use crate::cpu::keys::{
-    KeyBits, KeyTable, Partitions, SLAB_ROWS, byte_keys, hash_keys, integer_range,
+    KeyBits, KeyTable, Partitions, SLAB_ROWS, byte_keys, digests, hash_keys, integer_range,
+    with_keys,
 };
 use crate::exec::Cancellation;
 use crate::plan::Range;
@@ -23,8 +24,9 @@ pub enum Directory {
 pub struct Hashed {
     /// Each with the number of its first key.
     tables: Vec<(KeyTable, u32)>,
-    /// Each key sets a few bits of the word that the top of its hash picks.
-    filter: Vec<u64>,
+    /// Has a member for each key. Few probes without a match get past it.
+    filter: KeyBits,
+    filter_bits: u32,
 }
 
 /// The rows of a batch whose keys a directory has.
@@ -40,6 +42,14 @@ impl Directory {
             Some(range) => Directory::Bits(KeyBits::new(keys, range)),
             None => Directory::Hashed(Hashed::new(keys, cancellation)?),
         })
+    }
+
+    /// Of looking up one key, as an [`crate::cpu::expr::Effort`] counts.
+    pub fn cost(&self) -> usize {
+        match self {
+            Directory::Bits(_) => 3,
+            Directory::Hashed(_) => 30,
+        }
     }
 
     pub fn distinct_keys(&self) -> usize {
@@ -87,7 +97,7 @@ impl Hashed {
     /// A partition of this many rows is built inside the second-level cache.
     const PARTITION_ROWS: usize = 8 << 10;
     const MAX_PARTITION_BITS: u32 = 10;
-    const KEYS_PER_FILTER_WORD: usize = 4;
+    const FILTER_BITS_PER_KEY: usize = 16;
 
     fn new(keys: &Vector, cancellation: &Cancellation) -> Result<Hashed> {
         let rows = keys.len();
@@ -115,36 +125,35 @@ impl Hashed {
             *first = distinct as u32;
             distinct += table.len();
         }
-        let words = (distinct / Hashed::KEYS_PER_FILTER_WORD).max(64 << bits).next_power_of_two();
-        let (mut filter, share) = (vec![0; words], words >> bits);
-        filter.par_chunks_mut(share).zip(&tables).for_each(|(own, (table, _))| {
-            for hash in table.hashes() {
-                own[Partitions::of_hash(hash, words.ilog2()) as usize % share] |= filter_bits(hash);
-            }
+        let filter_bits =
+            (distinct * Hashed::FILTER_BITS_PER_KEY).next_power_of_two().ilog2().clamp(16, 31);
+        let mut members = Buffer::<i32>::stale(rows);
+        members.par_chunks_mut(SLAB_ROWS).enumerate().for_each(|(slab, members)| {
+            let part = keys.slice(slab * SLAB_ROWS..slab * SLAB_ROWS + members.len());
+            members.copy_from_slice(filter_members(&digests(Arc::new(part)), filter_bits).lanes());
         });
-        Ok(Hashed { tables, filter })
+        let filter =
+            KeyBits::new(&Vector::of(members, None), Range::new(0, (1 << filter_bits) - 1));
+        Ok(Hashed { tables, filter, filter_bits })
     }
 
     /// The rows whose keys are here, and the keys' numbers.
     fn find(&self, keys: &Keys) -> (Buffer<u32>, Buffer<u32>) {
         const PREFETCH_ROWS: usize = 16;
-        let (hashes, filter) = (hash_keys(&keys.values), self.filter.as_slice());
-        let (hashes, word_bits) = (&*hashes, filter.len().ilog2());
-        let likely = loops::test(hashes, move |hash| {
-            filter_bits(hash) & !filter[Partitions::of_hash(hash, word_bits) as usize] == 0
-        });
+        let digests = digests(keys.values.clone());
+        let likely = self.filter.test(&filter_members(&digests, self.filter_bits));
         let candidates = likely.within(keys.usable.as_ref()).rows();
-        let candidates = &*candidates;
+        let hashes =
+            with_keys!(digests, all => hash_keys(&Vector::of(loops::take(all, &candidates), None)));
+        let (candidates, hashes) = (&*candidates, &*hashes);
         let (strings, bits) = (byte_keys(&keys.values), self.tables.len().ilog2());
         let table_of = |hash| &self.tables[Partitions::of_hash(hash, bits) as usize];
         let mut found = [(); 2].map(|()| Buffer::<u32>::stale(candidates.len()));
         let ([rows, numbers], mut count) = (found.each_mut().map(|list| &mut **list), 0);
-        for (position, &row) in candidates.iter().enumerate() {
-            if let Some(ahead) = candidates.get(position + PREFETCH_ROWS) {
-                let hash = hashes[*ahead as usize];
-                table_of(hash).0.prefetch(hash);
+        for (position, (&row, &hash)) in candidates.iter().zip(hashes).enumerate() {
+            if let Some(&ahead) = hashes.get(position + PREFETCH_ROWS) {
+                table_of(ahead).0.prefetch(ahead);
             }
-            let hash = hashes[row as usize];
             let (table, first) = table_of(hash);
             let bytes = strings.map_or(&[][..], |strings| strings.value(row as usize));
             if let Some(number) = table.find(hash, bytes) {
@@ -157,7 +166,12 @@ impl Hashed {
     }
 }
 
-#[inline(always)]
-fn filter_bits(hash: u64) -> u64 {
-    1 << (hash & 63) | 1 << (hash >> 6 & 63) | 1 << (hash >> 12 & 63)
+/// A hash of `bits` bits, in 32-bit arithmetic, which vector instructions have.
+fn filter_members(digests: &Vector, bits: u32) -> Vector {
+    let members = with_keys!(digests, digests => loops::map(digests, move |digest| {
+        let digest = digest.cast::<i64>();
+        let folded = (digest as u32).wrapping_add(((digest >> 32) as u32).wrapping_mul(0x85eb_ca6b));
+        (folded.wrapping_mul(0x9e37_79b1) >> (32 - bits)) as i32
+    }));
+    Vector::of(members, None)
 }

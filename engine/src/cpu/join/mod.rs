@@ -188,10 +188,11 @@ impl Pass {
 }
 
 impl Side {
-    fn keys(&self, codec: &KeyCodec, batch: &mut Batch) -> Result<Keys> {
+    /// Only the `kept` rows take part.
+    fn keys(&self, codec: &KeyCodec, batch: &mut Batch, kept: Option<&Mask>) -> Result<Keys> {
         let columns = Program::run_all(&self.keys, batch)?;
         let only = self.only.as_ref().map(|only| only.holds(batch)).transpose()?;
-        let masks = columns.iter().map(|column| column.valid.as_ref()).chain([only.as_ref()]);
+        let masks = columns.iter().map(|column| column.valid.as_ref()).chain([only.as_ref(), kept]);
         Ok(Keys { usable: Mask::common(masks), values: codec.encode(&columns, batch.rows())? })
     }
 }

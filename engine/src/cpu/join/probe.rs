@@ -7,7 +7,8 @@ use super::build::JoinTable;
 use super::index::Index;
 use super::search::{Pairs, Search};
 use crate::Result;
-use crate::cpu::data::{BATCH_ROWS, Batch, Mask, Picks, Vector, loops};
+use crate::cpu::data::{BATCH_ROWS, Batch, Marked, Mask, Picks, Vector, loops};
+use crate::cpu::expr::Effort;
 use crate::cpu::pipeline::{Operator, Step};
 use crate::plan::{Field, JoinKind};
 
@@ -51,20 +52,27 @@ struct Probing {
 }
 
 impl Step for Prober {
-    fn push(&mut self, mut batch: Batch) -> Result<Batch> {
+    fn push(&mut self, marked: Marked) -> Result<Marked> {
         let (plan, indexes) = (&self.table.plan, &self.table.indexes);
+        // Where a row without a match leaves no trace, one that does not count is just such a row.
+        let (mut batch, kept) = marked.select_if(|kept, rows| {
+            let cost = indexes.first().map_or(0, |index| index.directory.cost());
+            plan.emits_unmatched_probe_rows()
+                || Effort::of(&plan.passes[0].probe.keys, cost).wants_selection(kept, rows)
+        });
         if let (JoinKind::Inner, [], Some(index)) = (&plan.kind, &*plan.payload, indexes.first())
             && index.is_unique()
             && plan.passes[0].condition.is_none()
         {
             // It neither adds a column nor repeats a row.
-            let keys = plan.passes[0].probe.keys(&plan.passes[0].codec, &mut batch)?;
-            return Ok(batch.filter(&index.directory.contains(&keys)));
+            let keys =
+                plan.passes[0].probe.keys(&plan.passes[0].codec, &mut batch, kept.as_ref())?;
+            return Ok(Marked::new(batch, Some(index.directory.contains(&keys))));
         }
         let settled = Mask::filled(batch.rows(), false);
         let mut probing =
             Probing { batch, pass: 0, search: Search::Finished, settled, matched: None };
-        probing.start_pass(&self.table)?;
+        probing.start_pass(&self.table, kept.as_ref())?;
         self.probing = Some(probing);
         self.resume()
     }
@@ -73,9 +81,9 @@ impl Step for Prober {
         self.probing.is_some()
     }
 
-    fn resume(&mut self) -> Result<Batch> {
+    fn resume(&mut self) -> Result<Marked> {
         let (table, plan) = (&*self.table, &*self.table.plan);
-        let Some(mut probing) = self.probing.take() else { return Ok(Batch::default()) };
+        let Some(mut probing) = self.probing.take() else { return Ok(Marked::default()) };
         while let Some(index) = table.indexes.get(probing.pass) {
             let settled = plan.tests_existence().then_some(&probing.settled);
             if let Some(pairs) = probing.search.next(index, settled) {
@@ -87,21 +95,21 @@ impl Step for Prober {
                 };
                 let joined = probing.join(table, batch, pairs)?;
                 self.probing = (!is_last).then_some(probing);
-                return Ok(joined);
+                return Ok(joined.into());
             }
             probing.matched.get_or_insert_with(|| probing.settled.clone());
             probing.pass += 1;
-            probing.start_pass(table)?;
+            probing.start_pass(table, None)?;
         }
         Ok(probing.finish(table))
     }
 }
 
 impl Probing {
-    fn start_pass(&mut self, table: &JoinTable) -> Result<()> {
+    fn start_pass(&mut self, table: &JoinTable, kept: Option<&Mask>) -> Result<()> {
         let Some(index) = table.indexes.get(self.pass) else { return Ok(()) };
         let (plan, pass) = (&table.plan, &table.plan.passes[self.pass]);
-        let keys = pass.probe.keys(&pass.codec, &mut self.batch)?;
+        let keys = pass.probe.keys(&pass.codec, &mut self.batch, kept)?;
         if pass.condition.is_some() || plan.emits_pairs() {
             self.search = Search::new(index, index.directory.find(&keys));
         } else if plan.tests_existence() {
@@ -142,21 +150,21 @@ impl Probing {
     }
 
     /// What the join emits of the probe rows by themselves.
-    fn finish(self, table: &JoinTable) -> Batch {
+    fn finish(self, table: &JoinTable) -> Marked {
         let Probing { mut batch, settled, matched, .. } = self;
         match table.plan.kind {
             JoinKind::Left | JoinKind::Full => {
-                pad(batch.filter(&settled.not()), &table.plan.build_output)
+                pad(batch.filter(&settled.not()), &table.plan.build_output).into()
             }
-            JoinKind::Semi => batch.filter(&settled),
-            JoinKind::Anti => batch.filter(&settled.not()),
+            JoinKind::Semi => Marked::new(batch, Some(settled)),
+            JoinKind::Anti => Marked::new(batch, Some(settled.not())),
             JoinKind::Mark { mark, .. } => {
                 let matched = matched.unwrap_or_else(|| settled.clone());
                 let known = settled.and_not(&matched).not().unless_full();
                 batch.add(mark, Arc::new(Vector::of_bools(matched, known)));
-                batch
+                batch.into()
             }
-            _ => Batch::default(),
+            _ => Marked::default(),
         }
     }
 }

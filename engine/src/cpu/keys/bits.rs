@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use rayon::prelude::*;
 
 use super::SLAB_ROWS;
+use super::membership::{self, WINDOW_WORDS};
 use crate::cpu::data::{Buffer, Lane, Mask, Values, Vector, loops};
 use crate::plan::{Class, Range};
 
@@ -53,7 +54,8 @@ impl KeyBits {
 
     /// The set of `keys`, which lie in `range`.
     pub fn new(keys: &Vector, range: Range) -> KeyBits {
-        let words: Vec<_> = (0..=range.span() as usize / 32).map(|_| AtomicU32::new(0)).collect();
+        let len = WINDOW_WORDS.max(range.span() as usize / 32 + 1);
+        let words: Vec<_> = (0..len).map(|_| AtomicU32::new(0)).collect();
         with_keys!(keys, lanes => {
             lanes.par_chunks(SLAB_ROWS).for_each(|keys| set_bits(&words, keys, range.min.cast()));
         });
@@ -90,21 +92,20 @@ impl KeyBits {
         let (words, Range { min, max }) = (self.words.as_slice(), self.range);
         let past_end = self.range.span() as u32;
         match &keys.values {
-            Values::I32(keys) if self.range.class() == Class::I32 => {
-                let min = min as i32;
-                let offset = move |key: i32| (key.wrapping_sub(min) as u32).min(past_end);
-                match *words {
-                    _ if !self.has_gaps() => Mask::written(keys.len(), |words| {
-                        loops::test_range_into(keys, min, max as i32, words);
-                    }),
-                    [word] => loops::test(keys, move |key| word >> offset(key) & 1 == 1),
-                    _ => loops::test(keys, move |key| is_set(words, offset(key))),
-                }
+            Values::I32(keys) if self.range.class() == Class::I32 && self.has_gaps() => {
+                membership::test(words, bytemuck::cast_slice(keys), min as u32, past_end)
             }
-            _ => with_keys!(keys, keys => loops::test(keys, move |key| {
-                let offset = key.cast::<i64>().wrapping_sub(min as i64) as u64;
-                is_set(words, offset.min(past_end.into()) as u32)
-            })),
+            Values::I32(keys) if self.range.class() == Class::I32 => {
+                Mask::written(keys.len(), |found| {
+                    loops::test_range_into(keys, min as i32, max as i32, found);
+                })
+            }
+            _ => {
+                let offsets = with_keys!(keys, keys => loops::map(keys, move |key| {
+                    (key.cast::<i64>().wrapping_sub(min as i64) as u64).min(past_end.into()) as u32
+                }));
+                membership::test(words, &offsets, 0, past_end)
+            }
         }
     }
 
@@ -133,11 +134,6 @@ impl KeyBits {
 #[inline(always)]
 fn offset_from<T: Lane>(member: T, min: i32) -> u32 {
     member.cast::<i32>().wrapping_sub(min) as u32
-}
-
-#[inline(always)]
-fn is_set(words: &[u32], offset: u32) -> bool {
-    words[offset as usize / 32] >> (offset % 32) & 1 == 1
 }
 
 fn set_bits<T: Lane>(words: &[AtomicU32], keys: &[T], min: i32) {

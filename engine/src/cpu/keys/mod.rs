@@ -5,6 +5,7 @@
 
 mod bits;
 mod codec;
+mod membership;
 mod partition;
 mod table;
 #[cfg(test)]
@@ -14,7 +15,7 @@ pub(crate) use bits::with_keys;
 pub use bits::{KeyBits, integer_range};
 pub use codec::{KeyCodec, KeyColumn};
 pub use partition::Partitions;
-pub use table::{KeyList, KeyTable, byte_keys, hash_keys};
+pub use table::{KeyList, KeyTable, byte_keys, digests, hash_keys};
 
 /// The rows that one thread takes at a time where several work through one long vector.
 pub const SLAB_ROWS: usize = 1 << 15;

@@ -7,7 +7,7 @@ use std::hash::BuildHasher;
 use std::sync::{Arc, LazyLock};
 
 use datafusion::arrow::array::{Array, ArrayBuilder, AsArray, BinaryViewArray, BinaryViewBuilder};
-use foldhash::quality::RandomState;
+use foldhash::fast::RandomState;
 
 use super::bits::with_keys;
 use crate::cpu::data::{Buffer, Lane, Values, Vector, loops};
@@ -43,17 +43,22 @@ pub fn byte_keys(keys: &Vector) -> Option<&BinaryViewArray> {
     if let Values::Arrow(array) = &keys.values { array.as_binary_view_opt() } else { None }
 }
 
-pub fn hash_keys(keys: &Vector) -> Buffer<u64> {
-    let hasher = &*HASHER;
-    let Some(strings) = byte_keys(keys) else {
-        let seed = hasher.hash_one(0);
-        return with_keys!(keys, keys => loops::map(keys, move |key| permute(key.cast(), seed)));
-    };
-    let mut hashes = Buffer::stale(strings.len());
-    for (hash, string) in hashes.iter_mut().zip(strings.bytes_iter()) {
-        *hash = hasher.hash_one(string);
+/// Integers that hash as the keys do: the keys themselves, unless they are byte strings.
+pub fn digests(keys: Arc<Vector>) -> Arc<Vector> {
+    byte_keys(&keys).map(digest_strings).map_or(keys, Arc::new)
+}
+
+fn digest_strings(strings: &BinaryViewArray) -> Vector {
+    let (hasher, mut digests) = (&*HASHER, Buffer::stale(strings.len()));
+    for (digest, string) in digests.iter_mut().zip(strings.bytes_iter()) {
+        *digest = hasher.hash_one(string) as i64;
     }
-    hashes
+    Vector::of(digests, None)
+}
+
+pub fn hash_keys(keys: &Vector) -> Buffer<u64> {
+    let (seed, digested) = (HASHER.hash_one(0), byte_keys(keys).map(digest_strings));
+    with_keys!(digested.as_ref().unwrap_or(keys), keys => loops::map(keys, move |key| permute(key.cast(), seed)))
 }
 
 /// Each step can be undone, so distinct keys have distinct results.
@@ -136,10 +141,6 @@ impl KeyTable {
 
     pub fn into_keys(self) -> KeyList {
         self.keys
-    }
-
-    pub fn hashes(&self) -> impl Iterator<Item = u64> {
-        self.slots.iter().filter(|slot| slot.entry != 0).map(|slot| slot.hash)
     }
 
     /// Adds the keys that are new, and returns every key's number.

@@ -19,12 +19,12 @@ pub use output::Output;
 pub use source::{Read, Source};
 
 use self::worker::{Crew, Worker};
-use super::data::Batch;
+use super::data::{Batch, Marked};
 use super::keys::SLAB_ROWS;
 use crate::Result;
 use crate::exec::Statement;
 use crate::monitor::{Counters, Stage};
-use crate::plan::{Node, Var};
+use crate::plan::{Field, Node, Var};
 
 /// A pipeline that can run: its join tables are built, and the Reduce that it reads is complete.
 pub struct Pipeline {
@@ -38,6 +38,9 @@ struct PipelineStage {
     operator: Arc<dyn Operator>,
     /// The columns that it emits, sorted.
     output: Vec<Var>,
+    /// Whether the plan knows more of them than of its input. That need not hold for the rows
+    /// that it drops, so later steps must not see those.
+    refines_facts: bool,
     counters: Arc<Counters>,
 }
 
@@ -67,21 +70,21 @@ pub trait Operator: Send + Sync {
 /// One worker's running state of an [`Operator`]. It takes batches of at least one row, and may
 /// return empty ones.
 pub trait Step: Send {
-    fn push(&mut self, batch: Batch) -> Result<Batch>;
+    fn push(&mut self, marked: Marked) -> Result<Marked>;
 
     /// Whether the last batch has more to give, so that [`Self::resume`] must come first.
     fn is_busy(&self) -> bool {
         false
     }
 
-    fn resume(&mut self) -> Result<Batch> {
-        Ok(Batch::default())
+    fn resume(&mut self) -> Result<Marked> {
+        Ok(Marked::default())
     }
 }
 
 /// Where one worker's rows end.
 pub trait Sink: Send + 'static {
-    fn push(&mut self, batch: Batch) -> Result<()>;
+    fn push(&mut self, marked: Marked) -> Result<()>;
 
     /// Whether the worker should pause for its rows to be taken.
     fn is_full(&self) -> bool {
@@ -124,9 +127,13 @@ impl Pipeline {
     ) -> impl FnOnce(Pipeline, Arc<dyn Operator>) -> Pipeline + use<> {
         let mut output: Vec<Var> = node.output.iter().map(|field| field.var).collect();
         output.sort_unstable();
+        let differs = |field: &Field| {
+            node.inputs[0].field(field.var).is_some_and(|old| old.facts != field.facts)
+        };
+        let refines_facts = node.output.iter().any(differs);
         let counters = statement.nodes.counters(node.id, Stage::Main);
         move |mut pipeline, operator| {
-            pipeline.stages.push(PipelineStage { operator, output, counters });
+            pipeline.stages.push(PipelineStage { operator, output, refines_facts, counters });
             pipeline
         }
     }

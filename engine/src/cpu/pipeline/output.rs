@@ -10,7 +10,7 @@ use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use super::worker::{Crew, Worker};
 use super::{Planned, Sink};
 use crate::Result;
-use crate::cpu::data::{Batch, Vector};
+use crate::cpu::data::{Marked, Vector};
 use crate::exec::{self, BatchStream, Producer, Statement};
 use crate::monitor::{Counters, Stage};
 use crate::plan::{Class, Node, Var};
@@ -94,7 +94,8 @@ impl Outbox {
 }
 
 impl Sink for Outbox {
-    fn push(&mut self, mut batch: Batch) -> Result<()> {
+    fn push(&mut self, marked: Marked) -> Result<()> {
+        let mut batch = marked.select();
         for (parts, &(var, class)) in self.parts.iter_mut().zip(&self.output.columns) {
             parts.push(batch.column(var)?.into_class(class));
         }

@@ -78,15 +78,15 @@ impl Source {
 }
 
 impl Reader {
-    /// The batch may be empty.
-    pub async fn next(&mut self) -> Result<Option<Read>> {
+    /// The batch may be empty. A scan reads `scan_rows` rows, a whole number of blocks.
+    pub async fn next(&mut self, scan_rows: usize) -> Result<Option<Read>> {
         if let Reader::Groups(_, slices) | Reader::Foreign(_, _, slices) = self
             && let Some(batch) = slices.next()
         {
             return Ok(Some(Read { batch, starts_chunk: false }));
         }
         let (slices, next) = match self {
-            Reader::Scan(scan) => return scan.next(),
+            Reader::Scan(scan) => return scan.next(scan_rows),
             Reader::Finished => return Ok(None),
             Reader::Groups(merge, slices) => (slices, merge.next_partition()?),
             Reader::Foreign(stream, vars, slices) => {

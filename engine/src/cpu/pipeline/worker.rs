@@ -10,12 +10,14 @@ use super::meter::Meters;
 use super::source::Reader;
 use super::{Pipeline, Sink, Step};
 use crate::Result;
-use crate::cpu::data::Batch;
+use crate::cpu::data::{BATCH_ROWS, Marked};
 use crate::exec::Statement;
 use crate::monitor::Counters;
 
 /// How long a worker computes before it reports and lets other tasks run.
 const TIME_SLICE: Duration = Duration::from_millis(2);
+
+const MAX_SCAN_ROWS: usize = 8 * BATCH_ROWS;
 
 /// What the workers of one pipeline share.
 pub struct Crew {
@@ -47,6 +49,9 @@ pub struct Worker {
     reader: Reader,
     steps: Vec<Box<dyn Step>>,
     phase: Phase,
+    /// How many rows to scan at once, and how many of the last ones have reached the sink.
+    scan_rows: usize,
+    sunk_rows: usize,
     /// Account `n + 1` is for step `n`.
     meters: Meters,
 }
@@ -69,6 +74,8 @@ impl Worker {
             reader: source.reader(index, &meters.decoding),
             steps: stages.iter().map(|stage| stage.operator.clone().start()).collect(),
             phase: Phase::Reading,
+            scan_rows: BATCH_ROWS,
+            sunk_rows: BATCH_ROWS,
             meters,
         }
     }
@@ -99,7 +106,8 @@ impl Worker {
         }
         match self.phase {
             Phase::Reading => {
-                let read = self.reader.next().await?;
+                self.resize_scan();
+                let read = self.reader.next(self.scan_rows).await?;
                 if !self.reader.is_timed() {
                     self.meters.restart();
                 }
@@ -110,18 +118,28 @@ impl Worker {
                 if read.starts_chunk {
                     self.meters.count_chunk(Meters::SOURCE);
                 }
-                self.forward(read.batch, Meters::SOURCE, sink)?;
+                self.forward(read.batch.into(), Meters::SOURCE, sink)?;
             }
             Phase::Leaving(stage) if stage == self.steps.len() => return Ok(false),
             Phase::Leaving(stage) => self.phase = self.leave(stage).await,
             Phase::Remainder(stage) => {
                 match self.crew.pipeline.stages[stage].operator.remainder() {
-                    Some(batch) => self.forward(batch, stage + 1, sink)?,
+                    Some(batch) => self.forward(batch.into(), stage + 1, sink)?,
                     None => self.phase = Phase::Leaving(stage + 1),
                 }
             }
         }
         Ok(true)
+    }
+
+    /// Where few rows survive, the later steps would spend their time on starting and stopping,
+    /// so the scan reads more at once.
+    fn resize_scan(&mut self) {
+        match std::mem::take(&mut self.sunk_rows) {
+            rows if rows < BATCH_ROWS / 4 => self.scan_rows = MAX_SCAN_ROWS.min(2 * self.scan_rows),
+            rows if rows > BATCH_ROWS => self.scan_rows = BATCH_ROWS.max(self.scan_rows / 2),
+            _ => {}
+        }
     }
 
     async fn leave(&mut self, stage: usize) -> Phase {
@@ -144,10 +162,19 @@ impl Worker {
     }
 
     /// Takes a batch that `account` has just emitted through all that follows it.
-    fn forward(&mut self, mut batch: Batch, mut account: usize, sink: &mut dyn Sink) -> Result<()> {
+    fn forward(
+        &mut self,
+        mut batch: Marked,
+        mut account: usize,
+        sink: &mut dyn Sink,
+    ) -> Result<()> {
         loop {
             if let Some(step) = account.checked_sub(1) {
-                batch.retain(&self.crew.pipeline.stages[step].output);
+                let stage = &self.crew.pipeline.stages[step];
+                batch.retain(&stage.output);
+                if stage.refines_facts {
+                    batch = batch.select().into();
+                }
             }
             self.meters.lap(account, batch.rows());
             match self.steps.get_mut(account) {
@@ -157,6 +184,7 @@ impl Worker {
             }
             account += 1;
         }
+        self.sunk_rows += batch.rows();
         sink.push(batch)?;
         self.meters.lap(account + 1, 0);
         Ok(())

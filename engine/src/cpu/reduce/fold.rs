@@ -202,6 +202,13 @@ impl Fold {
     }
 }
 
+impl State {
+    /// The state of a [`Fold::Count`].
+    pub fn counts(&self) -> Option<&[i64]> {
+        if let State::Numbers(Values::I64(counts)) = self { Some(counts) } else { None }
+    }
+}
+
 impl Rows<'_> {
     fn indexes(&self) -> Vec<usize> {
         let widened = |groups: &[u32]| groups.iter().map(|&group| group as usize).collect();
@@ -230,9 +237,17 @@ loops::vectorized! {
             states[0] = state;
             return;
         };
-        for (&group, &value) in groups.iter().zip(values) {
+        let mut update = |(&group, &value): (&u32, &V)| {
             let state = &mut states[group as usize];
             *state = step(*state, value);
+        };
+        let (groups, last_groups) = groups.as_chunks::<{ loops::UNROLL }>();
+        let (values, last_values) = values.as_chunks::<{ loops::UNROLL }>();
+        for (groups, values) in groups.iter().zip(values) {
+            for turn in 0..loops::UNROLL {
+                update((&groups[turn], &values[turn]));
+            }
         }
+        last_groups.iter().zip(last_values).for_each(update);
     }
 }

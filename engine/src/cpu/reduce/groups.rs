@@ -3,76 +3,83 @@
 use std::sync::Arc;
 
 use super::Grouping;
-use super::fold::{Rows, State};
+use super::fold::{Fold, Rows, State};
 use super::partial::Partial;
 use crate::Result;
-use crate::cpu::data::{Buffer, Lane, Vector, loops};
+use crate::cpu::data::{Buffer, Lane, Mask, Vector, loops};
 use crate::cpu::keys::{KeyList, KeyTable, with_keys};
 
 pub struct Groups {
     grouping: Arc<Grouping>,
     numbering: Numbering,
     states: Vec<State>,
+    /// The fold that counts every row added, if there is one.
+    row_count: Option<usize>,
 }
 
 /// Only `Single`, `Hashed` and a `Direct` without copies give a key just one number.
 pub enum Numbering {
     /// There are no keys.
     Single,
-    /// By the key's offset from `min`. Each key has 2 to the power of `copy_bits` numbers, which
-    /// rows take in turn, so that an update need not wait for the one before it.
-    Direct {
-        min: i64,
-        copy_bits: u32,
-        is_used: Buffer<u8>,
-    },
+    Direct(Direct),
     /// A new number whenever the key changes.
     Runs(KeyList),
     Hashed(KeyTable),
 }
 
+/// Numbers a key by its offset from `min`.
+pub struct Direct {
+    min: i64,
+    /// Each key has 2 to the power of this many numbers, which rows take in turn, so that an
+    /// update need not wait for the one before it.
+    copy_bits: u32,
+    /// The numbers that keys have. The one after them takes the rows that do not count.
+    slots: usize,
+    is_used: Buffer<u8>,
+}
+
+impl Direct {
+    fn assign(&mut self, keys: &Vector, kept: Option<&Mask>) -> Buffer<u32> {
+        let (min, copy_bits) = (self.min as i32, self.copy_bits);
+        let mut numbers = with_keys!(keys, keys => {
+            loops::map(keys, move |key| (key.cast::<i32>().wrapping_sub(min) as u32) << copy_bits)
+        });
+        let (all, turns) = (&mut *numbers, (1 << copy_bits) - 1);
+        if turns > 0 {
+            all.iter_mut().enumerate().for_each(|(row, number)| *number |= row as u32 & turns);
+        }
+        if let Some(kept) = kept {
+            self.is_used.grow(self.slots + 1, 0);
+            kept.not().rows().iter().for_each(|&row| all[row as usize] = self.slots as u32);
+        }
+        numbers
+    }
+
+    /// The keys of the numbers in use, and those numbers unless they are all. `row_counts` tell
+    /// which they are, where [`Self::is_used`] was not kept.
+    fn finish(self, row_counts: Option<&[i64]>) -> (Vector, Option<Buffer<u32>>) {
+        let Direct { min, copy_bits, slots, is_used } = self;
+        let used = match row_counts {
+            Some(counts) => loops::test(&counts[..slots], |count| count > 0).rows(),
+            None => loops::test(&is_used[..slots], |is_used| is_used != 0).rows(),
+        };
+        let keys = loops::map(&used, move |number| min + i64::from(number >> copy_bits));
+        (Vector::of(keys, None), (used.len() < is_used.len()).then_some(used))
+    }
+}
+
 impl Numbering {
     pub fn direct(min: i64, span: usize, copy_bits: u32) -> Numbering {
-        Numbering::Direct { min, copy_bits, is_used: Buffer::filled(span << copy_bits, 0) }
+        let slots = span << copy_bits;
+        Numbering::Direct(Direct { min, copy_bits, slots, is_used: Buffer::filled(slots, 0) })
     }
 
     fn len(&self) -> usize {
         match self {
             Numbering::Single => 1,
-            Numbering::Direct { is_used, .. } => is_used.len(),
+            Numbering::Direct(direct) => direct.is_used.len(),
             Numbering::Runs(keys) => keys.len(),
             Numbering::Hashed(table) => table.len(),
-        }
-    }
-
-    fn assign(&mut self, keys: &Vector) -> Option<Buffer<u32>> {
-        Some(match self {
-            Numbering::Single => return None,
-            Numbering::Runs(list) => list.add_runs(keys),
-            Numbering::Hashed(table) => table.add(keys),
-            &mut Numbering::Direct { min, copy_bits, ref mut is_used } => {
-                let (rows, turns) = (loops::count_from(0, keys.len()), (1 << copy_bits) - 1);
-                let numbers = with_keys!(keys, keys => loops::zip(keys, &rows, move |key, row| {
-                    (key.cast::<i32>().wrapping_sub(min as i32) as u32) << copy_bits | row & turns
-                }));
-                let is_used = &mut **is_used;
-                numbers.iter().for_each(|&number| is_used[number as usize] = 1);
-                numbers
-            }
-        })
-    }
-
-    /// The keys of the numbers in use, and those numbers unless they are all.
-    fn finish(self) -> (Vector, Option<Buffer<u32>>) {
-        match self {
-            Numbering::Single => (Vector::of(Buffer::filled(1, 0_i64), None), None),
-            Numbering::Runs(keys) => (keys.finish(), None),
-            Numbering::Hashed(table) => (table.into_keys().finish(), None),
-            Numbering::Direct { min, copy_bits, is_used } => {
-                let used = loops::test(&is_used, |is_used| is_used != 0).rows();
-                let keys = loops::map(&used, move |number| min + i64::from(number >> copy_bits));
-                (Vector::of(keys, None), (used.len() < is_used.len()).then_some(used))
-            }
         }
     }
 }
@@ -80,7 +87,7 @@ impl Numbering {
 impl Groups {
     pub fn new(grouping: &Arc<Grouping>, numbering: Numbering) -> Result<Groups> {
         let states = grouping.folds.iter().map(|fold| fold.start()).collect::<Result<_>>()?;
-        Ok(Groups { grouping: grouping.clone(), numbering, states })
+        Ok(Groups { grouping: grouping.clone(), numbering, states, row_count: None })
     }
 
     pub fn len(&self) -> usize {
@@ -91,14 +98,39 @@ impl Groups {
         matches!(self.numbering, Numbering::Hashed(_))
     }
 
-    /// Adds rows. `folds` has each fold to update, with its arguments' places among `values`.
+    /// Only a direct-indexed table can be told which rows are `kept`.
+    fn assign(&mut self, keys: &Vector, kept: Option<&Mask>) -> Option<Buffer<u32>> {
+        debug_assert!(kept.is_none() || matches!(self.numbering, Numbering::Direct(_)));
+        Some(match &mut self.numbering {
+            Numbering::Single => return None,
+            Numbering::Runs(list) => list.add_runs(keys),
+            Numbering::Hashed(table) => table.add(keys),
+            Numbering::Direct(direct) => {
+                let numbers = direct.assign(keys, kept);
+                if self.row_count.is_none() {
+                    let is_used = &mut *direct.is_used;
+                    numbers.iter().for_each(|&number| is_used[number as usize] = 1);
+                }
+                numbers
+            }
+        })
+    }
+
+    /// Adds rows. `folds` has each fold to update, with its arguments' places among `values`,
+    /// and is the same at every call.
     pub fn update(
         &mut self,
         keys: &Vector,
+        kept: Option<&Mask>,
         folds: &[(usize, Vec<usize>)],
         values: &[Arc<Vector>],
     ) -> Result<()> {
-        let numbers = self.numbering.assign(keys);
+        let counts_rows = |fold: usize, args: &[usize]| {
+            self.grouping.folds[fold] == Fold::Count && args.is_empty()
+        };
+        self.row_count =
+            folds.iter().find(|(fold, args)| counts_rows(*fold, args)).map(|(fold, _)| *fold);
+        let numbers = self.assign(keys, kept);
         let rows = Rows { len: keys.len(), groups: numbers.as_deref(), total_groups: self.len() };
         for (fold, places) in folds {
             let args: Vec<_> = places.iter().map(|&place| values[place].clone()).collect();
@@ -109,7 +141,7 @@ impl Groups {
 
     pub fn merge(&mut self, partial: &Partial) -> Result<()> {
         let (keys, mut saved) = (&partial[0], &partial[1..]);
-        let numbers = self.numbering.assign(keys);
+        let numbers = self.assign(keys, None);
         let rows = Rows { len: keys.len(), groups: numbers.as_deref(), total_groups: self.len() };
         for (fold, state) in self.grouping.folds.iter().zip(&mut self.states) {
             let (own, later) = saved.split_at(fold.saved_vectors());
@@ -130,7 +162,14 @@ impl Groups {
 
     fn emit(self, is_final: bool) -> Result<Vec<Arc<Vector>>> {
         let numbers = self.len();
-        let (keys, used) = self.numbering.finish();
+        let (keys, used) = match self.numbering {
+            Numbering::Single => (Vector::of(Buffer::filled(1, 0_i64), None), None),
+            Numbering::Runs(keys) => (keys.finish(), None),
+            Numbering::Hashed(table) => (table.into_keys().finish(), None),
+            Numbering::Direct(direct) => {
+                direct.finish(self.row_count.and_then(|fold| self.states[fold].counts()))
+            }
+        };
         let mut vectors = vec![Arc::new(keys)];
         for (fold, state) in self.grouping.folds.iter().zip(self.states) {
             let own = if is_final {

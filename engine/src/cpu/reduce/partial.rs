@@ -8,8 +8,8 @@ use std::sync::Arc;
 use super::Grouping;
 use super::groups::{Groups, Numbering};
 use crate::Result;
-use crate::cpu::data::{Batch, Vector};
-use crate::cpu::expr::Program;
+use crate::cpu::data::{Marked, Vector};
+use crate::cpu::expr::{Effort, Program};
 use crate::cpu::keys::{KeyList, KeyTable, with_keys};
 use crate::cpu::pipeline::Sink;
 use crate::plan::Range;
@@ -64,6 +64,28 @@ const MAX_DIRECT_BYTES: u128 = 32 << 20;
 /// Clearing and scanning this many slots costs less than hashing a row.
 const SLOTS_PER_ROW: u128 = 16;
 
+impl Intake {
+    fn wants_selection(&self, kept: usize, rows: usize) -> bool {
+        const FOLD_COST: usize = 4;
+        let is_direct = |feed: &Feed| {
+            let (grouping, codec) = (&feed.grouping, &feed.grouping.codec);
+            !codec.is_empty() && codec.range().is_some_and(|range| suits_direct(grouping, range, 0))
+        };
+        let folds: usize = self.feeds.iter().map(|feed| feed.folds.len() + 1).sum();
+        !self.feeds.iter().all(is_direct)
+            || Effort::of(&self.values, FOLD_COST * folds).wants_selection(kept, rows)
+    }
+}
+
+/// Whether a direct-indexed table is best for keys in `range`, after this many rows.
+fn suits_direct(grouping: &Grouping, range: Range, rows: usize) -> bool {
+    let is_repaid = range.span() <= SMALL_SPAN.max(SLOTS_PER_ROW * rows as u128);
+    is_repaid
+        && grouping
+            .slot_bytes()
+            .is_some_and(|bytes| range.span() * bytes as u128 <= MAX_DIRECT_BYTES)
+}
+
 impl Reducer {
     pub fn new(intake: &Arc<Intake>) -> Reducer {
         let tables = |_| Tables {
@@ -85,12 +107,19 @@ impl Reducer {
 }
 
 impl Sink for Reducer {
-    fn push(&mut self, mut batch: Batch) -> Result<()> {
+    fn push(&mut self, marked: Marked) -> Result<()> {
+        let (mut batch, kept) =
+            marked.select_if(|kept, rows| self.intake.wants_selection(kept, rows));
         let values = Program::run_all(&self.intake.values, &mut batch)?;
         for (feed, tables) in self.intake.feeds.iter().zip(&mut self.tables) {
             let columns: Vec<_> = feed.keys.iter().map(|&place| values[place].clone()).collect();
             let keys = feed.grouping.codec.encode(&columns, batch.rows())?;
-            tables.choose(&feed.grouping, &keys)?.update(&keys, &feed.folds, &values)?;
+            tables.choose(&feed.grouping, &keys)?.update(
+                &keys,
+                kept.as_ref(),
+                &feed.folds,
+                &values,
+            )?;
         }
         Ok(())
     }
@@ -116,7 +145,9 @@ impl Tables {
             return self.runs(grouping);
         }
         self.scattered_rows += keys.len();
-        if let Some(range) = range.filter(|&range| self.suits_direct(grouping, range)) {
+        if let Some(range) =
+            range.filter(|&range| suits_direct(grouping, range, self.scattered_rows))
+        {
             if self.main.as_ref().is_some_and(Groups::is_hashed) {
                 retire(&mut self.main, &mut self.partials)?;
             }
@@ -133,14 +164,6 @@ impl Tables {
         open(&mut self.main, grouping, || {
             Numbering::Hashed(KeyTable::new(range.is_some(), keys.len()))
         })
-    }
-
-    fn suits_direct(&self, grouping: &Grouping, range: Range) -> bool {
-        let is_repaid = range.span() <= SMALL_SPAN.max(SLOTS_PER_ROW * self.scattered_rows as u128);
-        is_repaid
-            && grouping
-                .slot_bytes()
-                .is_some_and(|bytes| range.span() * bytes as u128 <= MAX_DIRECT_BYTES)
     }
 
     /// A full table that hardly reduced its rows was wasted work, so for a while rows go to the
