@@ -29,7 +29,7 @@ def peak_bytes() -> int:
 def load(threads: str, database: str, table: str, files: str) -> dict[str, object]:
     with connect(threads, database) as connection:
         started = time.perf_counter()
-        connection.read_parquet(files).create(table)
+        connection.execute(f"CREATE TABLE {table} AS SELECT * FROM read_parquet(?)", [files])
         connection.execute("CHECKPOINT")
         seconds = time.perf_counter() - started
     return {
@@ -41,9 +41,9 @@ def load(threads: str, database: str, table: str, files: str) -> dict[str, objec
 
 
 def time_query(connection: duckdb.DuckDBPyConnection, sql: str) -> float:
-    """Runs a query to its last row, without turning its values into Python's."""
+    """Leaves out turning the values into Python's, which is no work of DuckDB's."""
     started = time.perf_counter()
-    connection.sql(sql).execute()
+    connection.execute(sql).complete()
     return time.perf_counter() - started
 
 

@@ -59,6 +59,11 @@ fn names(fields: &Fields) -> Vec<Option<&str>> {
     fields.iter().map(|field| Some(field.name().as_str())).collect()
 }
 
+/// Some readers trim spaces that no quotes protect.
+fn needs_quotes(text: &str) -> bool {
+    text.is_empty() || text.trim() != text || text.contains([',', '"', '\n', '\r'])
+}
+
 struct Csv {
     /// Until it is written.
     header: Option<Fields>,
@@ -72,7 +77,7 @@ impl Writer for Csv {
                 out.write_all(b",")?;
             }
             match value {
-                Some(text) if text.is_empty() || text.contains([',', '"', '\n', '\r']) => {
+                Some(text) if needs_quotes(text) => {
                     write!(out, "\"{}\"", text.replace('"', "\"\""))?;
                 }
                 _ => out.write_all(value.unwrap_or_default().as_bytes())?,

@@ -1,5 +1,6 @@
 //! The casts that are not integer arithmetic. Arrow does those for which it has SQL's meaning.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
@@ -76,7 +77,7 @@ fn to_text(array: &ArrayRef) -> Result<StringViewArray> {
     Ok(texts.finish())
 }
 
-fn from_text(texts: &StringViewArray, to: &DataType) -> Result<ArrayRef> {
+fn from_text<'a>(texts: &'a StringViewArray, to: &DataType) -> Result<ArrayRef> {
     let invalid = |text: &str| Error::BadValue { message: format!("'{text}' is not a valid {}", types::name(to)) };
     if let Some((_, scale)) = types::digits(to) {
         let number = |text: &str| {
@@ -99,13 +100,26 @@ fn from_text(texts: &StringViewArray, to: &DataType) -> Result<ArrayRef> {
             Arc::new(FixedSizeBinaryArray::try_from_sparse_iter_with_size(bytes(&parse)?.into_iter(), 16)?)
         }
         _ => {
-            let trimmed: StringViewArray = texts.iter().map(|text| text.map(str::trim)).collect();
+            let tidy = |text: &'a str| match text.trim() {
+                interval if *to == types::INTERVAL => spell_out_clock(interval).map_or(Cow::from(interval), Cow::from),
+                other => Cow::from(other),
+            };
+            let trimmed: StringViewArray = texts.iter().map(|text| text.map(tidy)).collect();
             strict_cast(&trimmed, to).map_err(|error| {
                 let fails = |row: &usize| strict_cast(&trimmed.slice(*row, 1), to).is_err();
                 (0..texts.len()).find(fails).map_or(error, |row| invalid(texts.value(row)))
             })?
         }
     })
+}
+
+/// An interval that ends in `-03:00:00`, as intervals print, in the words that Arrow reads.
+fn spell_out_clock(interval: &str) -> Option<String> {
+    let (before, clock) = interval.rsplit_once(' ').unwrap_or(("", interval));
+    let (sign, clock) = clock.strip_prefix('-').map_or(("", clock), |unsigned| ("-", unsigned));
+    let (hours, rest) = clock.split_once(':')?;
+    let (minutes, seconds) = rest.split_once(':').unwrap_or((rest, "0"));
+    Some(format!("{before} {sign}{hours} hours {sign}{minutes} minutes {sign}{seconds} seconds"))
 }
 
 fn from_float(floats: &ArrayRef, to: &DataType) -> Result<ArrayRef> {

@@ -51,7 +51,7 @@ pub fn flow(
 pub(super) fn lower(node: &Node, statement: &Arc<Statement>) -> Result<Arc<dyn Producer>> {
     let (schema, output) = (node.schema(), node.output.clone());
     Ok(match node.op {
-        Op::Values(ref rows) => {
+        Op::Values(ref rows) | Op::Statistics { ref rows, .. } => {
             let column = |(position, field): (usize, &Field)| Value::to_array(rows.iter().map(|row| &row[position]), &field.carrier());
             let all = batch(&schema, output.iter().enumerate().map(column).collect::<Result<_>>()?, rows.len())?;
             flow(node, statement, 1, move |_| stream::iter((all.num_rows() > 0).then(|| Ok(all.clone()))).boxed())

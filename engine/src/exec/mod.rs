@@ -48,7 +48,7 @@ pub fn lower(node: &Node, statement: &Arc<Statement>) -> Result<Arc<dyn Producer
         | Op::Reduce(_)
         | Op::Gather(_) => cpu::lower(node, statement),
         Op::Sort { .. } | Op::Window(_) | Op::Files(_) => borrowed::lower(node, statement),
-        Op::Values(_) | Op::Series { .. } | Op::Top { .. } | Op::UnionAll(_) => {
+        Op::Values(_) | Op::Statistics { .. } | Op::Series { .. } | Op::Top { .. } | Op::UnionAll(_) => {
             flow::lower(node, statement)
         }
     }

@@ -149,6 +149,7 @@ fn stages(node: &Node) -> Vec<(Stage, &'static str, Device)> {
         }
         Op::Filter(_) => "CpuFilter",
         Op::Values(_) => "LiteralValues",
+        Op::Statistics { .. } => "ReadTableMetadata",
         Op::Series { .. } => "GenerateSeries",
         Op::Transform(_) => either("GpuTransform", "CpuTransform"),
         Op::Join(join) if join.keys.is_empty() => either("LoopJoin", "CpuLoopJoin"),
@@ -175,6 +176,7 @@ fn comment(node: &Node) -> String {
     match &node.op {
         Op::Scan(scan) => scan.table.to_string(),
         Op::Gather(gather) => gather.table.to_string(),
+        Op::Statistics { table, .. } => table.to_string(),
         Op::Files(files) => files.pattern.clone(),
         Op::Join(join) => match join.kind {
             JoinKind::Inner if join.keys.is_empty() && join.residual.is_none() => "cross",

@@ -1,6 +1,5 @@
 //! What DataFusion's binder finds under each name: tables, files, utilities and functions.
 
-use std::ops::ControlFlow;
 use std::sync::{Arc, LazyLock};
 
 use datafusion::arrow::datatypes::{self as arrow, DataType, Schema, SchemaRef};
@@ -11,11 +10,10 @@ use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, TypePlanne
 use datafusion::logical_expr::{
     self as logical, AggregateUDF, HigherOrderUDF, ScalarUDF, TableSource, WindowUDF,
 };
-use datafusion::sql::sqlparser::ast::{self, VisitMut, VisitorMut};
 use penstock_storage::Table;
 
 use super::type_names::TypeNames;
-use super::{Binder, convert, intrinsics, names};
+use super::{Binder, convert, intrinsics};
 use crate::borrowed::library::LIBRARY;
 use crate::borrowed::parquet;
 use crate::monitor::{Report, node_info};
@@ -184,66 +182,5 @@ impl ContextProvider for Catalog<'_> {
 
     fn udwf_names(&self) -> Vec<String> {
         LIBRARY.windows.keys().cloned().collect()
-    }
-}
-
-/// Respells what DataFusion would refuse: `FROM 'file'` and `SELECT SHOW_NODE_INFO(id)` become
-/// calls of table functions.
-pub fn call_utilities(query: &mut ast::Query) {
-    let _ = query.visit(&mut Utilities);
-}
-
-struct Utilities;
-
-impl VisitorMut for Utilities {
-    type Break = ();
-
-    fn pre_visit_table_factor(&mut self, factor: &mut ast::TableFactor) -> ControlFlow<()> {
-        if let ast::TableFactor::Table { name, args: args @ None, alias, .. } = factor
-            && let [ast::ObjectNamePart::Identifier(path)] = name.0.as_slice()
-            && path.quote_style == Some('\'')
-        {
-            // Two files in one FROM need different names, so each is called by its path.
-            alias.get_or_insert_with(|| ast::TableAlias {
-                explicit: true,
-                name: ast::Ident::with_quote('"', &path.value),
-                columns: Vec::new(),
-                at: None,
-            });
-            let path = ast::Expr::value(ast::Value::SingleQuotedString(path.value.clone()));
-            let path = ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(path));
-            *args = Some(ast::TableFunctionArgs { args: vec![path], settings: None });
-            *name = ast::Ident::new("read_parquet").into();
-        }
-        ControlFlow::Continue(())
-    }
-
-    fn pre_visit_expr(&mut self, expr: &mut ast::Expr) -> ControlFlow<()> {
-        // In `INTERVAL '90' DAY (3)` the 3 only allows digits that we take anyway.
-        if let ast::Expr::Interval(interval) = expr {
-            interval.leading_precision = None;
-        }
-        ControlFlow::Continue(())
-    }
-
-    fn pre_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<()> {
-        if let ([ast::SelectItem::UnnamedExpr(ast::Expr::Function(call))], []) =
-            (select.projection.as_slice(), select.from.as_slice())
-            && let [ast::ObjectNamePart::Identifier(name)] = call.name.0.as_slice()
-            && names::identifier(name) == "show_node_info"
-            && let ast::FunctionArguments::List(list) = &call.args
-        {
-            let (name, args) = (call.name.clone(), list.args.clone());
-            let relation = ast::TableFactor::Function {
-                lateral: false,
-                name,
-                args,
-                with_ordinality: false,
-                alias: None,
-            };
-            select.from = vec![ast::TableWithJoins { relation, joins: Vec::new() }];
-            select.projection = vec![ast::SelectItem::Wildcard(Default::default())];
-        }
-        ControlFlow::Continue(())
     }
 }

@@ -16,16 +16,19 @@ use datafusion::logical_expr::{
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 
 use super::convert::literal;
-use super::semantics::arithmetic::arithmetic;
+use super::semantics::arithmetic::{arithmetic, negative};
 use super::semantics::cast::cast;
 use super::semantics::constant;
 use crate::Error;
 use crate::borrowed::call::scalar;
-use crate::plan::{Arithmetic, Expr, ExprOp, Value, Var};
+use crate::plan::{Arithmetic, Expr, ExprOp, Value, Var, types};
+
+pub const NEGATIVE: &str = "negative";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Intrinsic {
     Arithmetic(Arithmetic),
+    Negative,
     LastStatementId,
 }
 
@@ -48,8 +51,25 @@ static FUNCTIONS: LazyLock<Vec<Arc<ScalarUDF>>> = LazyLock::new(|| {
         intrinsic: Intrinsic::LastStatementId,
         signature: Signature::nullary(Volatility::Volatile),
     };
-    operators.into_iter().chain([last_statement_id]).map(|function| Arc::new(function.into())).collect()
+    let signature = Signature::any(1, Volatility::Immutable);
+    let negative = Function { name: NEGATIVE, intrinsic: Intrinsic::Negative, signature };
+    operators.into_iter().chain([negative, last_statement_id]).map(|function| Arc::new(function.into())).collect()
 });
+
+impl Intrinsic {
+    pub fn apply(self, args: Vec<Expr>, last_statement_id: Option<u64>) -> crate::Result<Expr> {
+        let mut args = args.into_iter();
+        match (self, args.next(), args.next()) {
+            (Intrinsic::Arithmetic(op), Some(left), Some(right)) => arithmetic(op, left, right),
+            (Intrinsic::Negative, Some(operand), None) => negative(operand),
+            (Intrinsic::LastStatementId, None, _) => {
+                let id = last_statement_id.map_or(Value::Null, |id| Value::Int(id.into()));
+                Ok(Expr::literal(id, DataType::Int64))
+            }
+            _ => Err(Error::invalid("a function has the wrong number of arguments")),
+        }
+    }
+}
 
 pub fn named(name: &str) -> Option<Arc<ScalarUDF>> {
     FUNCTIONS.iter().find(|function| function.name() == name).cloned()
@@ -71,32 +91,27 @@ impl ScalarUDFImpl for Function {
     fn schema_name(&self, args: &[logical::Expr]) -> Result<String> {
         Ok(match args {
             [left, right] => format!("({} {} {})", left.schema_name(), self.name, right.schema_name()),
+            [operand] => format!("(- {})", operand.schema_name()),
             _ => format!("{}()", self.name),
         })
     }
 
     /// Close enough for DataFusion to resolve the enclosing call. Errors wait for our own typing.
     fn return_type(&self, arg_types: &[DataType]) -> Result<DataType> {
-        let (Intrinsic::Arithmetic(op), [left, right]) = (self.intrinsic, arg_types) else {
-            return Ok(DataType::Int64);
-        };
-        let column = |data_type: &DataType| {
-            let data_type = crate::plan::types::canonical(data_type);
-            Expr::new(ExprOp::Column(Var(0)), Vec::new(), data_type)
-        };
-        let plausible = if left.is_numeric() || left.is_temporal() { left } else { right };
-        let typed = arithmetic(op, column(left), column(right));
-        Ok(typed.map_or_else(|_| plausible.clone(), |result| result.data_type))
+        let column = |data_type| Expr::new(ExprOp::Column(Var(0)), Vec::new(), types::canonical(data_type));
+        let typed = self.intrinsic.apply(arg_types.iter().map(column).collect(), None);
+        let plausible = arg_types.iter().find(|known| known.is_numeric() || known.is_temporal());
+        Ok(typed.map_or_else(|_| plausible.cloned().unwrap_or(DataType::Int64), |result| result.data_type))
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         use ColumnarValue::Scalar;
-        let (Intrinsic::Arithmetic(op), [Scalar(left), Scalar(right)]) =
-            (self.intrinsic, call.args.as_slice())
-        else {
-            return Err(Error::internal("only our own plan computes this on rows").into());
+        let argument = |arg: &ColumnarValue| match arg {
+            Scalar(value) => literal(value),
+            ColumnarValue::Array(_) => Err(Error::internal("only our own plan computes this on rows")),
         };
-        let result = cast(arithmetic(op, literal(left)?, literal(right)?)?, call.return_type())?;
+        let args = call.args.iter().map(argument).collect::<crate::Result<_>>()?;
+        let result = cast(self.intrinsic.apply(args, None)?, call.return_type())?;
         let value = constant(&result)?.unwrap_or(Value::Null);
         Ok(Scalar(scalar(&Expr::literal(value, result.data_type))?))
     }

@@ -9,23 +9,22 @@ mod ddl;
 mod intrinsics;
 mod names;
 mod parse;
+mod respell;
+mod rewrite;
 pub mod script;
 pub mod semantics;
 mod type_names;
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::optimizer::analyzer::resolve_grouping_function::ResolveGroupingFunction;
-use datafusion::optimizer::{self as rules, Analyzer, Optimizer, OptimizerContext};
 use datafusion::sql::planner::{ParserOptions, SqlToRel};
 use datafusion::sql::sqlparser::ast;
 use penstock_storage::{ColumnDef, Snapshot, Table};
 
 pub use ddl::{NewTable, new_table_name, stored_columns};
 
-use crate::borrowed::library::LIBRARY;
 use crate::monitor::History;
 use crate::plan::{Plan, TableRef};
 use crate::{Error, Result};
@@ -51,19 +50,6 @@ pub struct Binder<'a> {
     pub started_at: DateTime<Utc>,
 }
 
-/// The only logical rewrites that we take. Filters move and columns are pruned later, on our own
-/// plan, which knows what can fail.
-static REWRITES: LazyLock<(Analyzer, Optimizer)> = LazyLock::new(|| {
-    let optimizer = Optimizer::with_rules(vec![
-        Arc::new(rules::rewrite_set_comparison::RewriteSetComparison::new()),
-        Arc::new(rules::replace_distinct_aggregate::ReplaceDistinctWithAggregate::new()),
-        Arc::new(rules::decorrelate_predicate_subquery::DecorrelatePredicateSubquery::new()),
-        Arc::new(rules::scalar_subquery_to_join::ScalarSubqueryToJoin::new()),
-        Arc::new(rules::decorrelate_lateral_join::DecorrelateLateralJoin::new()),
-    ]);
-    (Analyzer::with_rules(vec![Arc::new(ResolveGroupingFunction::new())]), optimizer)
-});
-
 impl Binder<'_> {
     pub fn bind(self, sql: &str) -> Result<Command> {
         match parse::statement(sql)? {
@@ -81,8 +67,8 @@ impl Binder<'_> {
         {
             return convert::inserted_values(self, &values.rows, target);
         }
-        catalog::call_utilities(&mut query);
         names::label_columns(&mut query);
+        respell::respell(&mut query);
         let logical = self.with_planner(|planner| {
             planner.sql_statement_to_plan(ast::Statement::Query(query))
         })?;
@@ -91,7 +77,7 @@ impl Binder<'_> {
         }
         let names = logical.schema().fields().iter().map(|field| names::shown(field.name()));
         let names = names.collect();
-        convert::plan(self, &rewrite(logical)?, names, target)
+        convert::plan(self, &rewrite::rewrite(logical)?, names, target)
     }
 
     fn with_planner<T>(
@@ -101,13 +87,6 @@ impl Binder<'_> {
         let options = ParserOptions::new().with_parse_float_as_decimal(true);
         Ok(work(&SqlToRel::new_with_options(&catalog::Catalog(self), options))?)
     }
-}
-
-fn rewrite(logical: LogicalPlan) -> Result<LogicalPlan> {
-    let (analyzer, optimizer) = &*REWRITES;
-    let analyzed = analyzer.execute_and_check(logical, &LIBRARY.options, |_, _| {})?;
-    let context = OptimizerContext::new_with_config_options(LIBRARY.options.clone());
-    Ok(optimizer.optimize(analyzed, &context, |_, _| {})?)
 }
 
 /// The table that an INSERT fills.

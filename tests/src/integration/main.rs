@@ -1,4 +1,8 @@
 //! Every integration test, in one binary. Those on the GPU fail if there is no adapter.
 
+mod api;
+mod files;
 mod gpu;
+mod node_info;
 mod sql;
+mod tpch;

@@ -10,7 +10,7 @@ use crate::borrowed::library::LIBRARY;
 use crate::exec::carrier;
 use crate::plan::types::{self, MAX_PRECISION, power_of_ten};
 use crate::plan::{Callee, Comparison, Expr, ExprOp, Facts, Node, Op, Value};
-use crate::sql::intrinsics::{self, Intrinsic};
+use crate::sql::intrinsics;
 use crate::sql::semantics::aggregate::{Aggregates, Written};
 use crate::sql::semantics::arithmetic::{self, borrowed_operator, negative};
 use crate::sql::semantics::cast::{canonical, cast, condition, lenient_cast, limit_length, unify};
@@ -134,25 +134,19 @@ impl Converter<'_> {
     }
 
     fn call(&mut self, function: &logical::ScalarUDF, args: Vec<Expr>) -> Result<Expr> {
-        match (intrinsics::identify(function), <[Expr; 2]>::try_from(args)) {
-            (Some(Intrinsic::Arithmetic(op)), Ok([left, right])) => arithmetic::arithmetic(op, left, right),
-            (Some(_), _) => {
-                let id = self.binder.last_statement_id.map_or(Value::Null, |id| Value::Int(id.into()));
-                Ok(Expr::literal(id, DataType::Int64))
-            }
-            (None, Err(args)) if args.is_empty() && function.signature().volatility == Volatility::Stable => {
-                // `now` and its kin have no body: they become the statement's start.
-                let context = SimplifyContext::builder()
-                    .with_config_options(LIBRARY.options.clone())
-                    .with_query_execution_start_time(Some(self.binder.started_at));
-                match function.simplify(Vec::new(), &context.build())? {
-                    ExprSimplifyResult::Simplified(value) => self.closed_expr(&value),
-                    ExprSimplifyResult::Original(_) => function::call(function, args),
-                }
-            }
-            (None, Ok(pair)) => function::call(function, pair.into()),
-            (None, Err(args)) => function::call(function, args),
+        if let Some(intrinsic) = intrinsics::identify(function) {
+            return intrinsic.apply(args, self.binder.last_statement_id);
         }
+        // `now` and its kin have no body: they become the statement's start.
+        if args.is_empty() && function.signature().volatility == Volatility::Stable {
+            let context = SimplifyContext::builder()
+                .with_config_options(LIBRARY.options.clone())
+                .with_query_execution_start_time(Some(self.binder.started_at));
+            if let ExprSimplifyResult::Simplified(value) = function.simplify(Vec::new(), &context.build())? {
+                return self.closed_expr(&value);
+            }
+        }
+        function::call(function, args)
     }
 
     fn scalar_subquery(&mut self, subquery: &logical::LogicalPlan) -> Result<Expr> {

@@ -24,7 +24,12 @@ pub(super) fn reduce(input: Node, keys: Vec<(Field, Expr)>, aggregates: Vec<Aggr
 
 impl Converter<'_> {
     pub(super) fn aggregate(&mut self, aggregate: &logical::Aggregate) -> Result<Relation> {
-        let expanded = enumerate_grouping_sets(aggregate.group_expr.clone())?;
+        // DataFusion spells out ROLLUP and CUBE only where it has to multiply them by something.
+        let mut factors = aggregate.group_expr.clone();
+        if let [logical::Expr::GroupingSet(_)] = factors[..] {
+            factors.push(logical::Expr::GroupingSet(GroupingSet::GroupingSets(vec![Vec::new()])));
+        }
+        let expanded = enumerate_grouping_sets(factors)?;
         let [logical::Expr::GroupingSet(all @ GroupingSet::GroupingSets(sets))] = expanded.as_slice() else {
             let keys: Vec<_> = aggregate.group_expr.iter().map(|key| (key, true)).collect();
             return self.one_grouping(aggregate, &keys, None);

@@ -1,0 +1,84 @@
+//! TPC-H at scale 1, against the answers that its specification publishes.
+
+use penstock::{Connection, Database};
+use penstock_tests::{Assignments, BASELINE_GPU, CPU, GPU, fallbacks, messages, query, settings, tpch};
+
+/// The queries that run on the GPU whole, apart from their final ORDER BY.
+const ON_THE_GPU: [usize; 7] = [1, 3, 5, 6, 12, 14, 19];
+
+fn on(database: &Database, assignments: Assignments) -> Connection {
+    let mut connection = database.connect();
+    for (name, value) in assignments {
+        connection.execute(&format!("SET {name} = '{value}'")).unwrap();
+    }
+    connection
+}
+
+/// One test, since loading is most of its cost.
+#[test]
+fn scale_1() {
+    let database = Database::temporary(settings(&[])).unwrap();
+    penstock_cli::tpch::load(&mut database.connect(), 1.0).unwrap();
+    let mut devices = [CPU, GPU, BASELINE_GPU].map(|assignments| on(&database, assignments));
+    for number in tpch::QUERIES {
+        let sql = tpch::query(number, 1.0);
+        let [cpu, gpus @ ..] = &mut devices;
+        let mut exact = query(cpu, &sql);
+        check_published_answer(number, &exact);
+        exact.sort();
+        for gpu in gpus {
+            let mut rows = query(gpu, &sql);
+            let id = gpu.last_statement_id().unwrap();
+            check_published_answer(number, &rows);
+            rows.sort();
+            assert!(rows == exact, "query {number} differs between the devices");
+            let on_cpu: Vec<_> = fallbacks(gpu, id).into_iter().filter(|node| node[0] != "CpuSort").collect();
+            assert!(!ON_THE_GPU.contains(&number) || on_cpu.is_empty(), "query {number}: {on_cpu:?}");
+        }
+    }
+    for gpu in &mut devices[1..] {
+        other_literals_compile_and_upload_nothing(gpu);
+        for (name, source) in gpu.kernel_sources() {
+            penstock_shaders::validate(&source).unwrap_or_else(|error| panic!("kernel {name}: {error}"));
+        }
+    }
+    assert_eq!(messages::logged(), [""; 0]);
+}
+
+fn other_literals_compile_and_upload_nothing(gpu: &mut Connection) {
+    let others: [(usize, &[&str]); 7] = [
+        (1, &["67"]),
+        (3, &["MACHINERY", "1995-03-27"]),
+        (5, &["EUROPE", "1996-01-01"]),
+        (6, &["1997-01-01", "0.03", "25"]),
+        (12, &["AIR", "FOB", "1996-01-01"]),
+        (14, &["1993-02-01"]),
+        (19, &["Brand#55", "Brand#11", "Brand#42", "7", "14", "29"]),
+    ];
+    let counts = |gpu: &Connection| gpu.gpu().map(|(_, done)| (done.kernels_compiled, done.column_bytes_uploaded));
+    for (number, parameters) in others {
+        let before = counts(gpu);
+        assert!(!query(gpu, &tpch::query_with(number, parameters)).is_empty());
+        assert_eq!(counts(gpu), before, "query {number}");
+    }
+}
+
+/// The published numbers are rounded to two places, and their text is padded.
+fn check_published_answer(number: usize, rows: &[Vec<String>]) {
+    let answer = tpchgen::q_and_a::answers_sf1::answer(number as i32).unwrap();
+    let mut published: Vec<Vec<&str>> = answer.trim().lines().skip(1).map(|line| line.split('|').map(str::trim).collect()).collect();
+    let mut rows: Vec<Vec<&str>> = rows.iter().map(|row| row.iter().map(|value| value.trim()).collect()).collect();
+    // Query 11 orders by a value that some parts share.
+    if number == 11 {
+        rows.sort();
+        published.sort();
+    }
+    assert_eq!(rows.len(), published.len(), "query {number}");
+    for (ours, theirs) in rows.iter().zip(&published) {
+        let is_same = |(ours, theirs): (&&str, &&str)| match (ours.parse::<f64>(), theirs.parse::<f64>()) {
+            (Ok(ours), Ok(theirs)) => (ours - theirs).abs() <= 0.00501,
+            _ => ours == theirs,
+        };
+        assert!(ours.len() == theirs.len() && ours.iter().zip(theirs).all(is_same), "query {number}: {ours:?} against {theirs:?}");
+    }
+}
