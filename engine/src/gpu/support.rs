@@ -37,6 +37,7 @@ pub(super) fn obstacle(node: &Node) -> Option<String> {
         Op::Window(_) => return Some("no GPU kernel for window functions".to_owned()),
         Op::Files(_)
         | Op::Values(_)
+        | Op::Statistics { .. }
         | Op::Series { .. }
         | Op::Gather(_)
         | Op::Top { .. }

@@ -4,7 +4,7 @@
 use penstock_storage::ColumnId;
 
 use super::{Optimizer, wrap};
-use crate::plan::{Class, Facts, Field, Gather, JoinKind, Node, Op, Range, Scan, ScanSource, Var};
+use crate::plan::{Class, Facts, Field, Gather, JoinKind, Node, Op, Range, ScanSource, TableRef, Var};
 use crate::{Result, table};
 
 /// What lies between a column's scan and the node that needs it.
@@ -15,6 +15,14 @@ struct Journey {
     /// It passes a top-k that does not read it.
     is_cut: bool,
     is_read: bool,
+}
+
+/// Where a column's values are stored.
+pub struct Stored {
+    pub table: TableRef,
+    pub column: ColumnId,
+    /// The same for the columns of one scan or gather, whose rows belong together.
+    pub reading: Var,
 }
 
 impl Optimizer<'_> {
@@ -29,13 +37,12 @@ impl Optimizer<'_> {
         for field in node.output.clone() {
             let is_returned = returned.contains(&field.var) && !read.contains(&field.var);
             let mut journey = Journey::default();
-            let Some((scan, column)) = (is_returned || read.contains(&field.var))
+            let Some(Stored { table, column, .. }) = (is_returned || read.contains(&field.var))
                 .then(|| trace(node, field.var, &mut journey))
                 .flatten()
             else {
                 continue;
             };
-            let table = scan.table.clone();
             // Text that has codes, and is read as codes, travels as cheaply as a row id would.
             let is_bulky = field.class() == Class::Text
                 && journey.is_thinned
@@ -66,8 +73,8 @@ impl Optimizer<'_> {
         Ok(())
     }
 
-    /// Makes `node` emit the row id of the scan that `var` comes from.
-    fn carry_row_id(&mut self, node: &mut Node, var: Var) -> Field {
+    /// Makes `node` emit the row id of the scan or gather that `var` comes from.
+    pub(super) fn carry_row_id(&mut self, node: &mut Node, var: Var) -> Field {
         let mut row_id = match &mut node.op {
             Op::Scan(scan) => {
                 if let Some(position) = scan.sources.iter().position(|source| *source == ScanSource::RowId) {
@@ -78,6 +85,12 @@ impl Optimizer<'_> {
                 let facts = Facts { nullable: false, range, dictionary: None };
                 let data_type = datafusion::arrow::datatypes::DataType::Int64;
                 Field { var: self.vars.fresh(), name: "row_id".to_owned(), data_type, facts }
+            }
+            Op::Gather(gather)
+                if gather.columns.iter().any(|(own, _)| *own == var)
+                    && let Some(row_id) = node.inputs[0].field(gather.row_id) =>
+            {
+                row_id.clone()
             }
             _ => {
                 let Some(input) = node.inputs.iter_mut().find(|input| input.field(var).is_some()) else {
@@ -95,17 +108,24 @@ impl Optimizer<'_> {
     }
 }
 
-/// Follows a column down to the scan that it comes from unchanged.
-fn trace<'a>(node: &'a Node, var: Var, journey: &mut Journey) -> Option<(&'a Scan, ColumnId)> {
+pub fn stored_column(node: &Node, var: Var) -> Option<Stored> {
+    trace(node, var, &mut Journey::default())
+}
+
+/// Follows a column down to the scan or gather that it comes from unchanged.
+fn trace(node: &Node, var: Var, journey: &mut Journey) -> Option<Stored> {
     node.for_each_used_var(&mut |used| journey.is_read |= used == var);
     match &node.op {
         Op::Scan(scan) => {
             let ScanSource::Column(column) = scan.sources[node.position(var)?] else { return None };
-            return Some((scan, column));
+            return Some(Stored { table: scan.table.clone(), column, reading: node.output[0].var });
+        }
+        Op::Gather(gather) if let Some(&(_, column)) = gather.columns.iter().find(|(own, _)| *own == var) => {
+            return Some(Stored { table: gather.table.clone(), column, reading: gather.row_id });
         }
         Op::Filter(_) | Op::Join(_) => journey.is_thinned |= !journey.is_read,
         Op::Sort { limit: Some(_), .. } => journey.is_cut |= !journey.is_read,
-        Op::Transform(_) | Op::Top { .. } => {}
+        Op::Transform(_) | Op::Gather(_) | Op::Top { .. } => {}
         _ => return None,
     }
     trace(node.inputs.iter().find(|input| input.field(var).is_some())?, var, journey)

@@ -72,7 +72,7 @@ impl Estimates {
         node
     }
 
-    fn learn_columns(&mut self, columns: &[(Var, Expr)]) {
+    pub fn learn_columns(&mut self, columns: &[(Var, Expr)]) {
         for (var, expr) in columns {
             if let Some(domain) = self.known_domain(expr) {
                 self.domains.insert(*var, domain);
@@ -106,7 +106,8 @@ impl Estimates {
         self.known_domain(expr).unwrap_or(rows).min(span).max(1.0)
     }
 
-    fn combinations<'a>(&self, keys: impl Iterator<Item = &'a Expr>, rows: f64) -> f64 {
+    /// How many distinct combinations of `keys` there are in `rows` rows.
+    pub fn combinations<'a>(&self, keys: impl Iterator<Item = &'a Expr>, rows: f64) -> f64 {
         keys.map(|key| self.domain(key, rows)).product::<f64>().min(rows).max(1.0)
     }
 

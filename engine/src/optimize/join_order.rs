@@ -15,7 +15,11 @@ pub const PROBE_COST: f64 = 1.0;
 pub const BUILD_COST: f64 = 2.0;
 /// Rows that share a key need lists, and stop a probe from fusing with what follows it.
 const SHARED_KEY_BUILD_COST: f64 = 6.0;
-const OUTPUT_COST: f64 = 1.0;
+pub const OUTPUT_COST: f64 = 1.0;
+/// Beside them, what it costs to group a row.
+pub const REDUCE_COST: f64 = 3.0;
+/// And to start one more pipeline.
+pub const START_COST: f64 = 10_000.0;
 /// Bounds the pairs of sets that are tried, and with that the time to plan.
 const SEARCH_BUDGET: usize = 400_000;
 

@@ -6,14 +6,18 @@
 mod codes;
 mod conditions;
 mod defer;
+mod early_reduce;
 mod estimate;
+mod group_by_row;
 mod join_order;
 mod join_region;
+mod key_filter;
 mod pack;
 pub mod place;
 mod prune;
 mod push_down;
 mod skip;
+mod statistics;
 
 use penstock_storage::Snapshot;
 
@@ -35,6 +39,11 @@ pub fn optimize(plan: Plan, snapshot: &Snapshot, tables: &TableCache) -> Result<
 
     prune::prune(&mut root, &returned);
     root = optimizer.push_down(root, Vec::new())?;
+    prune::prune(&mut root, &returned);
+    optimizer.answer_from_statistics(&mut root)?;
+    optimizer.send_keys(&mut root);
+    optimizer.reduce_early(&mut root);
+    optimizer.group_by_rows(&mut root)?;
     prune::prune(&mut root, &returned);
     optimizer.defer_columns(&mut root)?;
     prune::prune(&mut root, &returned);

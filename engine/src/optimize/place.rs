@@ -24,7 +24,7 @@ fn place_node(node: &mut Node, gpu: Option<&Gpu>, consumer: Consumer, last_id: &
     let is_step = is_step(&node.op);
     // Sources and the steps that only move rows are host nodes on either path.
     let gpu_for_node = gpu.filter(|_| {
-        !matches!(node.op, Op::Files(_) | Op::Values(_) | Op::Series { .. } | Op::Gather(_) | Op::Top { .. } | Op::UnionAll(_))
+        !matches!(node.op, Op::Files(_) | Op::Values(_) | Op::Statistics { .. } | Op::Series { .. } | Op::Gather(_) | Op::Top { .. } | Op::UnionAll(_))
     });
     node.fallback = gpu_for_node.and_then(|gpu| match node.op {
         _ if let Some(reason) = gpu.unsupported(node) => Some(reason),

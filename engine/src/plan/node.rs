@@ -50,6 +50,8 @@ pub enum Op {
     Files(Files),
     /// Rows of constants, each with a value for every output column.
     Values(Vec<Vec<Value>>),
+    /// `Values` that were read from a table's statistics.
+    Statistics { table: TableRef, rows: Vec<Vec<Value>> },
     /// `count` integers from `start`, `step` apart.
     Series { start: i64, step: i64, count: u64 },
     /// Keeps the rows for which every condition is true. A condition that can fail sees only

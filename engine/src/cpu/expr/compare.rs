@@ -112,8 +112,9 @@ pub enum Set {
     Texts(HashSet<Box<str>>),
 }
 
-/// Integers that lie this close together make a bitmap that stays in cache.
-const MAX_BITMAP_SPAN: u128 = 1 << 21;
+/// A set of integers is a bitmap if that takes no more bits than this in all, or for each.
+const BITMAP_BITS: u128 = 1 << 21;
+const BITMAP_BITS_PER_MEMBER: u128 = 1 << 10;
 
 impl Set {
     pub fn new(values: &[Value], class: Class) -> Set {
@@ -131,8 +132,10 @@ impl Set {
 
     /// For arguments of up to 64 bits.
     pub fn of_integers(sorted: Vec<i128>) -> Set {
+        let bits =
+            (BITMAP_BITS_PER_MEMBER * sorted.len() as u128).clamp(BITMAP_BITS, KeyBits::MAX_SPAN);
         match sorted.first().zip(sorted.last()).map(|(&min, &max)| Range::new(min, max)) {
-            Some(range) if range.span() <= MAX_BITMAP_SPAN && range.class() <= Class::I64 => {
+            Some(range) if range.span() <= bits && range.class() <= Class::I64 => {
                 let keys = Vector::of(loops::map(&sorted, Lane::cast::<i64>), None);
                 Set::Bits(KeyBits::new(&keys, range))
             }
