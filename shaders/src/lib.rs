@@ -24,6 +24,8 @@ mod validate;
 pub use expr::{Arithmetic, Check, Class, Comparison, DatePart, Expr, Field, Op, Range, Var};
 pub use generate::generate;
 pub use kernel::{Access, Kernel, Memory, Program};
-pub use pipeline::{Accumulator, Address, Aggregate, Fold, Pipeline, Sink, Staging, Step, Store};
+pub use pipeline::{
+    Accumulator, Address, Aggregate, Fold, Mark, Pipeline, Sink, Staging, Step, Store,
+};
 pub use prefix_sum::{Items, PrefixSum};
 pub use validate::{Error, validate};

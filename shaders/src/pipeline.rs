@@ -25,8 +25,17 @@ pub struct Step {
     /// A row goes on only if all are true. One that can fail sees only rows that passed those
     /// before it.
     pub conditions: Vec<Expr>,
-    /// Bitmaps, and the member that each row adds to one once it has passed; NULL adds none.
-    pub marks: Vec<(Memory, Expr)>,
+    /// Left by each row that passes.
+    pub marks: Vec<Mark>,
+}
+
+/// Adds a member to a bitmap; NULL adds none. Doing it again changes nothing.
+#[derive(Clone, Debug)]
+pub struct Mark {
+    pub memory: Memory,
+    pub member: Expr,
+    /// New members count as new keys in the status.
+    pub counted: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -42,11 +51,6 @@ pub enum Sink {
     Scatter {
         store: Store,
         row: Expr,
-    },
-    /// Adds a member to a bitmap, and counts those that are new.
-    Mark {
-        memory: Memory,
-        member: Expr,
     },
     /// Adds a key to a hash table whose slots hold nothing else.
     Insert {
@@ -130,14 +134,18 @@ impl Step {
         field
     }
 
+    pub fn mark(&mut self, memory: &Memory, member: Expr) {
+        self.marks.push(Mark { memory: memory.clone(), member, counted: false });
+    }
+
     fn exprs(&self) -> impl Iterator<Item = &Expr> {
-        let marked = self.marks.iter().map(|(_, member)| member);
+        let marked = self.marks.iter().map(|mark| &mark.member);
         self.defines.iter().map(|(_, expr)| expr).chain(&self.conditions).chain(marked)
     }
 
     /// The storage bindings that it may need.
     pub fn bindings(&self) -> usize {
-        let mut memories: Vec<&Memory> = self.marks.iter().map(|(memory, _)| memory).collect();
+        let mut memories: Vec<&Memory> = self.marks.iter().map(|mark| &mark.memory).collect();
         for expr in self.exprs() {
             expr.walk(&mut |expr| {
                 memories.extend(expr.op.memory().filter(|memory| !memories.contains(memory)));

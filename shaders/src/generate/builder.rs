@@ -205,20 +205,26 @@ impl Builder {
         owner.within(name)
     }
 
+    /// The bindings, in order, behind a name that stands for this many pieces of `memory`.
+    fn split(&mut self, name: Symbol, memory: &Memory, pieces: u32) -> Vec<Symbol> {
+        if pieces == 1 {
+            return vec![name];
+        }
+        let [head, tail] = [(); 2].map(|()| self.fresh(memory.name().clone()));
+        self.instances.push(Instance {
+            names: vec![("HEAD", head.clone()), ("TAIL", tail.clone())],
+            numbers: vec![("SIZE", pieces / 2 * memory.piece_words())],
+            ..Instance::new(Block::MemorySplit, &name)
+        });
+        [self.split(head, memory, pieces / 2), self.split(tail, memory, pieces - pieces / 2)]
+            .concat()
+    }
+
     pub fn finish(mut self, entry: Block) -> Kernel {
         let (mut bindings, mut memories) = (Vec::new(), Vec::new());
-        for (mut name, memory, access) in mem::take(&mut self.memories) {
-            for _ in 1..memory.pieces() {
-                let (head, tail) = (self.fresh(memory.name().clone()), self.fresh("rest"));
-                self.instances.push(Instance {
-                    names: vec![("HEAD", head.clone()), ("TAIL", tail.clone())],
-                    numbers: vec![("SIZE", memory.piece_words())],
-                    ..Instance::new(Block::MemorySplit, &name)
-                });
-                bindings.push((head, access));
-                name = tail;
-            }
-            bindings.push((name, access));
+        for (name, memory, access) in mem::take(&mut self.memories) {
+            let pieces = self.split(name, &memory, memory.pieces() as u32);
+            bindings.extend(pieces.into_iter().map(|piece| (piece, access)));
             memories.push(memory);
         }
         bindings.extend(self.constants_name.map(|name| (name, Access::Read)));

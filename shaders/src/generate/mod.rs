@@ -19,7 +19,11 @@ use phases::{Action, Phase};
 
 use crate::link::Block;
 use crate::tree::{Statement, Symbol, Term, Type};
-use crate::{Access, Expr, Field, Kernel, Pipeline, Sink, Var, abi};
+use crate::{Expr, Field, Kernel, Pipeline, Sink, Var, abi};
+
+/// The most times that a phase lets a row leave between two tests of one step. Compilers nest what
+/// follows each exit, and lavapipe silently ignores conditions that are nested over 80 deep.
+const MAX_EARLY_EXITS: u32 = 8;
 
 struct Generator<'a> {
     pipeline: &'a Pipeline<'a>,
@@ -116,16 +120,9 @@ impl<'a> Generator<'a> {
     fn sieve(&mut self, actions: &[Action<'a>], unrolled: bool) -> Symbol {
         let (name, outer) = (self.code.fresh("keep"), self.code.open_function());
         self.values.clear();
-        let mut kept = Term::from(true);
-        for (index, action) in actions.iter().enumerate() {
-            match action {
-                // Unrolled code stays free of branches, so that its copies share their loads.
-                Action::Test(_, condition) if unrolled || index + 1 == actions.len() => {
-                    kept = kept.and(&self.truth(condition, &true.into()));
-                }
-                _ => self.act(action, Some(false.into())),
-            }
-        }
+        // Unrolled code stays free of branches, so that its copies share their loads.
+        let kept =
+            self.act(actions, if unrolled { 0 } else { MAX_EARLY_EXITS }, Some(false.into()));
         self.code.push(Statement::Return(Some(kept)));
         self.code.close_function(outer, name.clone(), &["slot"], Some(Type::Bool));
         name
@@ -136,28 +133,34 @@ impl<'a> Generator<'a> {
         self.title(actions);
         let (name, outer) = (self.code.fresh("consume"), self.code.open_function());
         self.values.clear();
-        actions.iter().for_each(|action| self.act(action, None));
+        self.act(actions, MAX_EARLY_EXITS, None);
         self.sink();
         self.code.close_function(outer, name.clone(), &["slot"], None);
         name
     }
 
-    /// `dropped` is what the function returns for a row that goes no further.
-    fn act(&mut self, action: &Action<'a>, dropped: Option<Term>) {
-        match action {
-            Action::Force(_, var) => drop(self.column(*var)),
-            Action::Count(step) => self.count(*step, 1.into()),
-            Action::Mark(_, memory, member) => {
-                let Value { term, valid } = self.value(member, &true.into());
-                let memory = self.code.memory(memory, Access::Atomic);
-                let mark = self.code.item(Block::Bitmap, &memory, "mark");
-                self.code.when(valid, |code| code.call(mark, [term.to(Type::U32)]));
+    /// Writes `actions`, and returns whether a row passes the tests that they end with. A row that
+    /// fails an earlier one leaves the function with `dropped`.
+    fn act(&mut self, actions: &[Action<'a>], mut early_exits: u32, dropped: Option<Term>) -> Term {
+        let mut passing = Term::from(true);
+        for action in actions {
+            let may_stay = matches!(action, Action::Test(..)) && early_exits == 0;
+            if !passing.is_true() && !may_stay {
+                let failed = std::mem::replace(&mut passing, true.into()).not();
+                self.code.when(failed, |code| code.push(Statement::Return(dropped.clone())));
+                early_exits = early_exits.saturating_sub(1);
             }
-            Action::Test(_, condition) => {
-                let holds = self.truth(condition, &true.into());
-                self.code.when(holds.not(), |code| code.push(Statement::Return(dropped)));
+            match action {
+                Action::Force(_, var) => drop(self.column(*var)),
+                Action::Count(step) => self.count(*step, 1.into()),
+                Action::Mark(_, mark) => self.mark(mark),
+                Action::Test(_, condition) => {
+                    let holds = passing.and(&self.truth(condition, &passing));
+                    passing = self.code.bind("passing", holds);
+                }
             }
         }
+        passing
     }
 
     fn count(&mut self, step: usize, rows: Term) {

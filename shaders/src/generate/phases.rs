@@ -6,7 +6,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::{arithmetic, reads};
-use crate::{Expr, Field, Memory, Op, Pipeline, Sink, Var};
+use crate::{Expr, Field, Mark, Op, Pipeline, Sink, Var};
 
 /// The most operations to copy 32 times. Compile time grows faster than their number.
 const MAX_UNROLLED_OPERATIONS: usize = 64;
@@ -21,7 +21,7 @@ pub(super) enum Action<'a> {
     Test(usize, &'a Expr),
     /// Counts the rows that got this far.
     Count(usize),
-    Mark(usize, &'a Memory, &'a Expr),
+    Mark(usize, &'a Mark),
 }
 
 pub(super) struct Phase<'a> {
@@ -53,8 +53,7 @@ pub(super) fn plan<'a>(
         actions.extend(fallible.map(|(field, _)| Action::Force(index, field.var)));
         actions.extend(step.conditions.iter().map(|condition| Action::Test(index, condition)));
         actions.extend((!step.conditions.is_empty()).then_some(Action::Count(index)));
-        actions
-            .extend(step.marks.iter().map(|(memory, member)| Action::Mark(index, memory, member)));
+        actions.extend(step.marks.iter().map(|mark| Action::Mark(index, mark)));
     }
     let is_count = |action: &Action| matches!(action, Action::Count(_));
 
@@ -80,7 +79,8 @@ pub(super) fn plan<'a>(
         let mut cost = Cost::default();
         for action in &actions[..last] {
             match action {
-                Action::Test(_, expr) | Action::Mark(_, _, expr) => cost.add(expr, definitions),
+                Action::Test(_, test) => cost.add(test, definitions),
+                Action::Mark(_, mark) => cost.add(&mark.member, definitions),
                 Action::Force(_, var) => cost.add(&definitions[var].1, definitions),
                 Action::Count(_) => {}
             }

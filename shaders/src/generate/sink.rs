@@ -1,11 +1,11 @@
 //! What happens to a row that survives every step.
 
 use super::reads::hash_key;
-use super::{Builder, Generator};
+use super::{Builder, Generator, Value};
 use crate::abi::STATUS_NEW_KEYS;
 use crate::link::Block;
 use crate::tree::{Statement, Symbol, Term, Type};
-use crate::{Access, Expr, Sink, Store};
+use crate::{Access, Expr, Mark, Sink, Store};
 
 /// What the slowest lane of a subgroup commonly needs for each digit of a key, in a full table.
 const INSERT_TURNS: u32 = 24;
@@ -25,13 +25,6 @@ impl<'a> Generator<'a> {
                 let row = self.index(row);
                 write(&mut self.code, store, &row, words);
             }
-            Sink::Mark { memory, member } => {
-                let member = self.index(member);
-                let memory = self.code.memory(memory, Access::Atomic);
-                let add = self.code.item(Block::Bitmap, &memory, "add_member");
-                self.code.call(add, [member]);
-                self.report(STATUS_NEW_KEYS, Term::named(Type::U32, memory.within("new_members")));
-            }
             Sink::Insert { memory, slots, digits } => {
                 let key = self.key(digits);
                 let memory = self.code.memory(memory, Access::Atomic);
@@ -40,6 +33,16 @@ impl<'a> Generator<'a> {
                 self.code.call(insert, [key, slots, (digits.len() as u32).into()]);
             }
             Sink::Aggregate(aggregate) => self.aggregate(aggregate),
+        }
+    }
+
+    pub(super) fn mark(&mut self, mark: &'a Mark) {
+        let Value { term, valid } = self.value(&mark.member, &true.into());
+        let memory = self.code.memory(&mark.memory, Access::Atomic);
+        let add = self.code.item(Block::Bitmap, &memory, "add_member");
+        self.code.when(valid, |code| code.call(add, [term.to(Type::U32)]));
+        if mark.counted {
+            self.report(STATUS_NEW_KEYS, Term::named(Type::U32, memory.within("new_members")));
         }
     }
 

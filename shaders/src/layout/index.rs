@@ -4,7 +4,7 @@
 //! misses touches only the index.
 
 use super::KeyCode;
-use crate::{Class, Expr, Field, Memory, Op, Sink, Step};
+use crate::{Class, Expr, Field, Mark, Memory, Op, Sink, Step};
 
 #[derive(Clone, Debug)]
 pub struct JoinIndex {
@@ -36,16 +36,16 @@ pub struct Located {
 }
 
 impl JoinIndex {
-    /// The sink that adds `keys`, which are not NULL. `step` gets what it needs defined.
+    /// Has `step` add its rows' `keys` to the index, and returns the sink that must follow it. A
+    /// bitmap needs none, and takes NULL keys too; a hash table must not be given any.
     pub fn add(&self, step: &mut Step, keys: &[Field]) -> Sink {
-        let mut codes = self.codes(step, keys, |code, key| code.encode(key.never_null()));
+        let mut codes = self.codes(step, keys, KeyCode::encode);
         let memory = self.memory.clone();
-        match self.addressing {
-            Addressing::Hashed { slots } => {
-                Sink::Insert { memory, slots, digits: self.digits(codes) }
-            }
-            _ => Sink::Mark { memory, member: codes.remove(0).convert(Class::I32) },
+        if let Addressing::Hashed { slots } = self.addressing {
+            return Sink::Insert { memory, slots, digits: self.digits(codes) };
         }
+        step.marks.push(Mark { memory, member: codes.remove(0), counted: true });
+        Sink::Discard
     }
 
     /// Looks up `keys`, which may have any values. `step` gets what that needs defined.

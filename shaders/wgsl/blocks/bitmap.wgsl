@@ -3,15 +3,10 @@
 // How many members this invocation was the first to add.
 var<private> SELF_new_members: u32;
 
+// Members often repeat, and then looking first saves the atomic.
 fn SELF_add_member(member: u32) {
-    let bit = 1u << (member % 32u);
-    SELF_new_members += u32((SELF_or(member / 32u, bit) & bit) == 0u);
-}
-
-// For a member that is often there already, when looking first saves the atomic.
-fn SELF_mark(member: u32) {
     if !SELF_contains(0u, member) {
-        SELF_add_member(member);
+        SELF_new_members += u32(!has_bit(SELF_or(member / 32u, 1u << (member % 32u)), member));
     }
 }
 

@@ -1,5 +1,5 @@
-// Word access to memory that passes one binding: HEAD holds its first SIZE words, and TAIL,
-// which may be split again, holds the rest.
+// Word access to memory that passes one binding: HEAD holds its first SIZE words, and TAIL
+// the rest. Either may be split again.
 
 fn SELF_load(at: u32) -> u32 {
     if at < SIZE { return HEAD_load(at); }

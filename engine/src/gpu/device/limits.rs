@@ -41,16 +41,17 @@ impl Limits {
         // Memory that is not a card's own is shared with the host's work.
         let percent = if device_type == DeviceType::DiscreteGpu { 85 } else { 50 };
         let own_budget =
-            || heap_bytes(adapter).map_or(DEFAULT_BUDGET_BYTES, |heap| heap / 100 * percent);
+            heap_bytes(adapter).map_or(DEFAULT_BUDGET_BYTES, |heap| heap / 100 * percent);
         let (submission_rows, busy_tiles) = match device_type {
-            DeviceType::DiscreteGpu => (1 << 28, 4096),
-            DeviceType::Cpu => (1 << 23, 32),
-            _ => (1 << 25, 512),
+            // A card's memory is the best hint that there is of its speed.
+            DeviceType::DiscreteGpu => ((own_budget / 256).clamp(1 << 24, 1 << 28), 2048),
+            DeviceType::Cpu => (1 << 23, 16),
+            _ => (1 << 24, 512),
         };
         let limits = Limits {
             bindings: bindings as usize,
             binding_words: binding_bytes / 256 * 64,
-            budget_bytes: settings.memory_bytes.unwrap_or_else(own_budget),
+            budget_bytes: settings.memory_bytes.unwrap_or(own_budget),
             submission_rows,
             busy_tiles,
         };

@@ -144,3 +144,41 @@ impl Device {
         (word..).step_by(ring::WORDS).zip(data.chunks(ring::WORDS)).map(upload).collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn open() -> Device {
+        let settings = GpuSettings::default();
+        Device::open(&crate::gpu::adapter::choose(&settings).unwrap().0, &settings, None).unwrap()
+    }
+
+    fn round_trip(device: &Device, from_word: u64) -> Result<Vec<u32>, GpuError> {
+        let memory = device.allocate("words", 3)?;
+        device.upload(&memory, 0, &[7, 8, 9])?;
+        let read = Command::Read { from: memory, word: from_word, words: 2 };
+        Ok(device.submit(vec![read]).wait()?.data)
+    }
+
+    #[test]
+    fn refused_work_is_an_error_and_the_device_goes_on() {
+        let device = open();
+        assert!(matches!(round_trip(&device, 1 << 30), Err(GpuError::Refused { .. })));
+        assert_eq!(round_trip(&device, 1).unwrap(), [8, 9]);
+        assert!(!device.is_lost());
+    }
+
+    #[test]
+    fn a_lost_device_fails_all_work() {
+        let device = open();
+        round_trip(&device, 0).unwrap();
+        let destroy = |device: &wgpu::Device| {
+            device.destroy();
+            device.poll(wgpu::PollType::wait_indefinitely()).map_err(|error| error.to_string())
+        };
+        assert!(device.guarded.attempt("end", 0, destroy).is_err());
+        assert!(device.is_lost());
+        assert!(matches!(round_trip(&device, 0), Err(GpuError::Lost { .. })));
+    }
+}

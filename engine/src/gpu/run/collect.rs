@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use penstock_shaders::layout::RowLayout;
-use penstock_shaders::{self as shaders, Class, Expr, Field, Memory, Op, Step};
+use penstock_shaders::{self as shaders, Class, Expr, Field, Memory, Op, Step, abi};
 
 use super::Run;
 use super::feed::{Sink, Stage};
@@ -32,6 +32,8 @@ pub struct Collect<'a> {
     in_groups: bool,
     /// How much of each batch comes back with its count, to spare small results a second wait.
     pub head_words: u64,
+    /// What the stages' counted marks have added. Marks outlive a try that is done again.
+    pub new_keys: u64,
     consume: &'a mut dyn FnMut(Rows) -> Result<()>,
 }
 
@@ -58,6 +60,7 @@ impl<'a> Collect<'a> {
             layout: Arc::new(RowLayout::new(fields)),
             in_groups: false,
             head_words: 0,
+            new_keys: 0,
             consume,
         }
     }
@@ -68,7 +71,7 @@ impl<'a> Collect<'a> {
         self.in_groups = true;
     }
 
-    fn collect(&self, run: &Run, part: &Part, stages: &[&Stage]) -> Result<Rows> {
+    fn collect(&mut self, run: &Run, part: &Part, stages: &[&Stage]) -> Result<Rows> {
         let stride = u64::from(self.layout.stride);
         let filter = stages
             .iter()
@@ -106,6 +109,7 @@ impl<'a> Collect<'a> {
             let outcome =
                 run.finish(run.launch(part, stages, &sink(last), head.into_iter().collect())?)?;
             outcome.check()?;
+            self.new_keys += u64::from(outcome.status(abi::STATUS_NEW_KEYS));
             let count = outcome.rows_out();
             if count <= capacity {
                 outcome.accept()?;

@@ -94,9 +94,7 @@ impl Sink for Discard {
     }
 
     fn absorb(&mut self, run: &Run, parts: &[Part], stages: &[&Stage]) -> Result<()> {
-        run.launch_each(parts, stages, &shaders::Sink::Discard, &mut |outcome| {
-            outcome.accept().map(|()| true)
-        })
+        run.launch_all(parts, stages, &shaders::Sink::Discard)
     }
 }
 

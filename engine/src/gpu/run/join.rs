@@ -124,19 +124,17 @@ impl Run<'_> {
                 build_fields.iter().filter(|field| emits.build_rows.is_some() && is_output(field)),
             ),
             pairs,
-            slots: emits.build_rows.is_some() && !pairs,
+            rows: emits.build_rows.is_some(),
             number,
         };
         let (table, mut pipeline) = match has_breaker(&node.inputs[0]) {
-            true => Run::both(
-                || self.join_table(node, join, &needs),
-                || self.pipeline(&node.inputs[0]),
-            )?,
+            true => self
+                .both(|| self.join_table(node, join, &needs), || self.pipeline(&node.inputs[0]))?,
             false => (self.join_table(node, join, &needs)?, self.pipeline(&node.inputs[0])?),
         };
 
         let counters = self.counters(node, monitor::Stage::Main);
-        let marked = if needs.slots { table.slots } else { table.build.count };
+        let marked = if pairs { table.build.count } else { table.slots };
         let marks = emits.build_rows.map(|_| self.zeroed("marks", marked.div_ceil(32), &counters));
         let mut step = Step::new("Join");
         let keys = self.join_keys(&mut step, join.keys.iter().map(|key| &key.probe))?;
@@ -247,7 +245,7 @@ impl Probe {
             let member = number
                 .as_ref()
                 .map_or(slot.clone(), |number| Expr { nullable: slot.nullable, ..number.expr() });
-            step.marks.push((marks.clone(), member));
+            step.mark(marks, member);
         }
         stages.push(self.stage(step, self.emits.pairs || self.emits.probe_rows.is_some()));
         stages
@@ -316,12 +314,12 @@ impl Expansion {
         step.defines.extend(probe.table.payload(&build_row.expr()));
         step.conditions.extend(probe.residual.clone());
         if let Some((marks, Some(number))) = &probe.build_marks {
-            step.marks.push((marks.clone(), number.expr()));
+            step.mark(marks, number.expr());
         }
         let mut alone = None;
         if let Some(which) = probe.emits.probe_rows {
             let marks = run.zeroed("marks", rows.count.div_ceil(32).into(), &probe.counters)?;
-            step.marks.push((marks.clone(), row));
+            step.mark(&marks, row);
             let mut step = rows.step();
             which.select(
                 &mut step,

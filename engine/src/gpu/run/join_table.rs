@@ -14,8 +14,8 @@ use penstock_shaders::{
 
 use super::collect::{Collect, Rows};
 use super::feed::{Booking, Stage};
-use super::part::{self, Part};
-use super::{Run, translate};
+use super::part::Part;
+use super::{Pipeline, Run, translate};
 use crate::Result;
 use crate::monitor::{self, Counters};
 use crate::plan::{Join, Node, Op};
@@ -35,8 +35,8 @@ pub struct Needs {
     pub kept: Vec<Field>,
     /// Each match counts, not just whether there is one.
     pub pairs: bool,
-    /// Keys are told apart by their slots.
-    pub slots: bool,
+    /// The build rows themselves are emitted, by their marks.
+    pub rows: bool,
     /// A column of the payload that numbers the build rows.
     pub number: Option<Field>,
 }
@@ -88,8 +88,7 @@ impl BuildRows {
     /// The rows that have a key, and the stage for `step` to follow them.
     fn keyed(&self, step: Step) -> (Vec<Part>, Stage) {
         let parts = self.parts(|mut step| {
-            let nullable = self.keys.iter().filter(|key| key.nullable);
-            step.conditions.extend(nullable.map(|key| key.expr().is_not_null()));
+            step.conditions.extend(not_null(&self.keys));
             Stage::new(step, Vec::new(), 0.0)
         });
         let booking = Booking::time_only(&self.counters);
@@ -99,11 +98,10 @@ impl BuildRows {
 
 impl Run<'_> {
     pub(super) fn join_table(&self, node: &Node, join: &Join, needs: &Needs) -> Result<JoinTable> {
-        let build = self.build_rows(node, join, needs)?;
+        let counters = self.counters(node, monitor::Stage::Main);
         let ranges = join.keys.iter().map(|key| translate::range(key.build.range()));
-        let ranges =
-            ranges.chain(join.keys.is_empty().then_some(shaders::Range { min: 0, max: 0 }));
-        let keys: Vec<KeyCode> = ranges.map(|range| KeyCode::new(range, false)).collect();
+        let shared = join.keys.is_empty().then_some(shaders::Range { min: 0, max: 0 });
+        let keys: Vec<_> = ranges.chain(shared).map(|range| KeyCode::new(range, false)).collect();
         let (codes, most_rows) = (keys[0].count(), self.largest_source(&node.inputs[1])?);
         let within = |per_row: u64| codes <= most_rows.saturating_mul(per_row).max(SMALL_KEY_CODES);
         let bitmap_words = codes.div_ceil(32);
@@ -112,21 +110,28 @@ impl Run<'_> {
             && codes < u32::MAX.into()
             && bitmap_words <= self.limits().batch_words();
 
-        let (addressing, mut slots, words) = if is_bitmap {
-            // With room for the ranks.
-            (Addressing::Direct, codes, 2 * bitmap_words)
+        let pipeline = self.pipeline(&node.inputs[1])?;
+        // A bitmap's size is known, so it fills as the rows arrive. A hash table waits for them.
+        let (mut index, mut slots, build, distinct) = if is_bitmap {
+            let with_ranks = self.zeroed("index", 2 * bitmap_words, &counters)?;
+            let index = JoinIndex { memory: with_ranks, keys, addressing: Addressing::Direct };
+            let (build, distinct) = self.build_rows(pipeline, node, join, needs, Some(&index))?;
+            (index, codes, build, distinct)
         } else {
+            let (build, _) = self.build_rows(pipeline, node, join, needs, None)?;
             let slots = 2 * build.count + 1;
             let digits: u64 = keys.iter().map(|key| u64::from(key.digit_count())).sum();
-            (Addressing::Hashed { slots: slots as u32 }, slots, slots * digits)
+            let memory = self.zeroed("index", slots * digits, &counters)?;
+            let index =
+                JoinIndex { memory, keys, addressing: Addressing::Hashed { slots: slots as u32 } };
+            let distinct = self.insert_keys(&index, &build)?;
+            (index, slots, build, distinct)
         };
-        let mut index =
-            JoinIndex { memory: self.zeroed("index", words, &build.counters)?, keys, addressing };
-        let (keyed, distinct) = self.fill_index(&index, &build)?;
 
-        let has_runs = needs.pairs && distinct < keyed;
+        // Rows that are kept with a NULL key count as repeats, which costs time and nothing else.
+        let has_runs = needs.pairs && distinct < build.count;
         let layout = RowLayout::new(&needs.payload);
-        let uses_slots = has_runs || needs.slots || layout.stride > 0;
+        let uses_slots = has_runs || needs.rows || layout.stride > 0;
         let is_dense = within(DIRECT_SLOTS_PER_ROW)
             && codes * u64::from(layout.stride) <= self.limits().batch_words();
         if is_bitmap && uses_slots && (has_runs || !is_dense) {
@@ -150,39 +155,56 @@ impl Run<'_> {
             table.runs = Some(self.count_runs(&table, layout.stride > 0)?);
         }
         if layout.stride > 0 {
-            let rows = if has_runs { keyed } else { slots };
+            let rows = if has_runs { table.build.count } else { slots };
             table.payload = Some((self.place(&table, &layout, rows)?, layout));
         }
         Ok(table)
     }
 
-    fn build_rows(&self, node: &Node, join: &Join, needs: &Needs) -> Result<BuildRows> {
-        let input = &node.inputs[1];
-        let mut pipeline = self.pipeline(input)?;
+    /// Runs the build side. Also adds its keys to `bitmap`, and returns how many that has.
+    fn build_rows(
+        &self,
+        mut pipeline: Pipeline,
+        node: &Node,
+        join: &Join,
+        needs: &Needs,
+        bitmap: Option<&JoinIndex>,
+    ) -> Result<(BuildRows, u64)> {
         let mut step = Step::new("The keys of the build side");
         let keys = self.join_keys(&mut step, join.keys.iter().map(|key| &key.build))?;
+        if !needs.rows {
+            step.conditions.extend(not_null(&keys));
+        }
+        if let Some(bitmap) = bitmap {
+            bitmap.add(&mut step, &keys);
+        }
+        // Where only the set of keys matters, the bitmap is all that is kept.
+        let stored_keys =
+            if bitmap.is_none() || needs.pairs || needs.rows { &keys[..] } else { &[] };
         let is_number =
             |field: &Field| needs.number.as_ref().is_some_and(|number| number.var == field.var);
         let mut fields: Vec<Field> = Vec::new();
-        for field in needs.payload.iter().chain(&needs.kept).chain(&keys) {
+        for field in needs.payload.iter().chain(&needs.kept).chain(stored_keys) {
             if !is_number(field) && !fields.iter().any(|known| known.var == field.var) {
                 fields.push(field.clone());
             }
         }
         let counters = self.counters(node, monitor::Stage::Main);
-        let stage = Stage::new(step, fields.clone(), input.estimated_rows);
+        let stage = Stage::new(step, fields.clone(), node.inputs[1].estimated_rows);
         pipeline.stages.push(Stage { booking: Booking::within(&counters), ..stage });
         let mut batches = Vec::new();
         let mut keep = |rows| {
             batches.push(rows);
             Ok(())
         };
-        self.drive(&pipeline, None, &mut Collect::new(&fields, &mut keep))?;
+        let mut collect = Collect::new(&fields, &mut keep);
+        self.drive(&pipeline, None, &mut collect)?;
+        let distinct = collect.new_keys;
         let count = batches.iter().map(|rows| u64::from(rows.count)).sum();
-        if count >= u32::MAX.into() {
+        if count >= u32::MAX.into() && !fields.is_empty() {
             return Err(self.limits().too_large("the build side of a join").into());
         }
-        Ok(BuildRows { batches, count, keys, number: needs.number.clone(), counters })
+        Ok((BuildRows { batches, count, keys, number: needs.number.clone(), counters }, distinct))
     }
 
     /// The columns of one side's keys. A join without keys has one that all rows share.
@@ -211,21 +233,20 @@ impl Run<'_> {
         }
     }
 
-    /// Returns how many rows have a key, and how many keys there are.
-    fn fill_index(&self, index: &JoinIndex, build: &BuildRows) -> Result<(u64, u64)> {
+    /// Returns how many keys there are.
+    fn insert_keys(&self, index: &JoinIndex, build: &BuildRows) -> Result<u64> {
         let mut step = Step::new("Index the keys");
         let sink = index.add(&mut step, &build.keys);
         let (parts, stage) = build.keyed(step);
-        let (mut keyed, mut distinct) = (0, 0);
+        let mut distinct = 0;
         self.launch_each(&parts, &[&stage], &sink, &mut |outcome| {
-            keyed += outcome.rows_out();
             distinct += u64::from(outcome.status(abi::STATUS_NEW_KEYS));
             outcome.accept().map(|()| true)
         })?;
-        Ok((keyed, distinct))
+        Ok(distinct)
     }
 
-    /// Takes each build row to its slot and on into the sink that `sink` makes. Nothing waits.
+    /// Takes each build row to its slot and on into the sink that `sink` makes.
     fn for_each_slot(
         &self,
         table: &JoinTable,
@@ -235,10 +256,7 @@ impl Run<'_> {
         let mut step = Step::new(title);
         let sink = sink(table.index.locate(&mut step, &table.build.keys).slot);
         let (parts, stage) = table.build.keyed(step);
-        for part in part::split(&parts, self.limits().submission_rows) {
-            self.defer(self.launch(&part, &[&stage], &sink, Vec::new())?);
-        }
-        Ok(())
+        self.launch_all(&parts, &[&stage], &sink)
     }
 
     /// Where each slot's run starts. Placing a row takes its run's start and moves that on, so
@@ -281,6 +299,10 @@ impl Run<'_> {
         })?;
         Ok(memory)
     }
+}
+
+fn not_null(keys: &[Field]) -> impl Iterator<Item = Expr> {
+    keys.iter().filter(|key| key.nullable).map(|key| key.expr().is_not_null())
 }
 
 fn next(slot: Expr) -> Expr {

@@ -192,6 +192,30 @@ impl Run<'_> {
         }
     }
 
+    /// Runs one kernel over all of `parts`, for a sink that cannot fill. The last submission is
+    /// deferred.
+    pub(super) fn launch_all(
+        &self,
+        parts: &[Part],
+        stages: &[&Stage],
+        sink: &shaders::Sink,
+    ) -> Result<()> {
+        let mut running = None;
+        for part in part::split(parts, self.limits().submission_rows) {
+            if let Some(before) = running.replace(self.launch(&part, stages, sink, Vec::new())?) {
+                self.finish(before)?.accept()?;
+            }
+        }
+        self.deferred.lock().extend(running);
+        Ok(())
+    }
+
+    /// Waits for the work that nothing came after.
+    pub(super) fn settle(&self) -> Result<()> {
+        let deferred = mem::take(&mut *self.deferred.lock());
+        deferred.into_iter().try_for_each(|launch| self.outcome(launch)?.accept())
+    }
+
     /// Memory of zeros for `node`.
     pub(super) fn zeroed(&self, name: &str, words: u64, node: &Arc<Counters>) -> Result<Memory> {
         let memory = self.gpu.allocate(name, words)?;

@@ -17,7 +17,7 @@ mod transfer;
 mod translate;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::thread;
 
 use datafusion::arrow::array::RecordBatch;
@@ -75,6 +75,8 @@ struct Run<'a> {
     translator: Translator,
     /// Work that nothing has waited for yet. The next launch takes it along.
     deferred: Mutex<Vec<Launch>>,
+    /// The first failure among pipelines that run together, which stops the others.
+    failure: OnceLock<Error>,
 }
 
 struct Pipeline<'a> {
@@ -117,6 +119,7 @@ impl GpuProducer {
             output: output.clone(),
             translator: Translator::default(),
             deferred: Mutex::default(),
+            failure: OnceLock::new(),
         };
         let result = catch_unwind(AssertUnwindSafe(|| run.download(&self.root)));
         // Once the stream ends, its reader may close the database and expect it to be free.
@@ -148,10 +151,10 @@ impl Run<'_> {
     }
 
     fn check_wanted(&self) -> Result<()> {
-        if self.output.is_closed() {
-            Err(Error::Cancelled)
-        } else {
-            self.statement.cancellation.check()
+        match self.failure.get() {
+            Some(failure) => Err(failure.clone()),
+            None if self.output.is_closed() => Err(Error::Cancelled),
+            None => self.statement.cancellation.check(),
         }
     }
 
@@ -213,12 +216,15 @@ impl Run<'_> {
 
     /// Runs both at once, so that their kernels compile together and their waits overlap.
     fn both<A: Send, B>(
+        &self,
         first: impl FnOnce() -> Result<A> + Send,
         second: impl FnOnce() -> Result<B>,
     ) -> Result<(A, B)> {
+        let failed = |error: &Error| drop(self.failure.set(error.clone()));
         thread::scope(|scope| {
-            let first = worker().spawn_scoped(scope, first).map_err(no_thread)?;
-            let second = second();
+            let first =
+                worker().spawn_scoped(scope, || first().inspect_err(failed)).map_err(no_thread)?;
+            let second = second().inspect_err(failed);
             let first = first.join().map_err(|panic| Error::internal(panic_message(&*panic)))?;
             Ok((first?, second?))
         })

@@ -13,6 +13,7 @@ use super::feed::{Booking, Sink, Stage};
 use super::launch::Outcome;
 use super::part::{self, Part};
 use super::{Run, translate};
+use crate::gpu::GpuError;
 use crate::monitor::{self, Counters};
 use crate::plan::{AggregateFunction, Expr, Node, Reduce, types};
 use crate::{Error, Result};
@@ -193,7 +194,7 @@ impl GroupTable {
         if self.slots < needed {
             let limits = run.limits();
             return Err(match needed * stride * 4 > limits.budget_bytes / 2 {
-                true => crate::gpu::GpuError::OverBudget {
+                true => GpuError::OverBudget {
                     needed_bytes: needed * stride * 4,
                     budget_bytes: limits.budget_bytes,
                 },
@@ -211,7 +212,7 @@ impl GroupTable {
         self.replace(run, 2 * groups, 4 * groups)?;
         let (step, sink) = self.layout.rehash(&old, &self.memory, self.slots as u32);
         let part = Part::ready(self.stage(step), old_slots, 1.0);
-        run.launch_each(&[part], &[], &sink, &mut |outcome| outcome.accept().map(|()| true))
+        run.launch_all(&[part], &[], &sink)
     }
 }
 
@@ -227,7 +228,8 @@ impl Sink for GroupTable {
     // A larger table may take more bindings, so after one the rows are fed anew.
     fn absorb(&mut self, run: &Run, parts: &[Part], stages: &[&Stage]) -> Result<()> {
         if !self.hashed {
-            return self.fold(run, parts, stages, &mut |outcome| outcome.accept().map(|()| true));
+            let (last, sink) = self.ending();
+            return run.launch_all(parts, &[stages, &[&last]].concat(), &sink);
         }
         if self.groups == 0 {
             return if self.try_whole(run, parts, stages)? {

@@ -160,7 +160,8 @@ impl Run<'_> {
         };
         let mut collect = Collect::new(&fields, &mut send);
         collect.head_words = HEAD_WORDS;
-        self.drive(&pipeline, Some(max_rows), &mut collect)
+        self.drive(&pipeline, Some(max_rows), &mut collect)?;
+        self.settle()
     }
 
     fn read(&self, rows: &mut Rows) -> Result<Vec<u32>> {

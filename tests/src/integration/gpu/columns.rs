@@ -66,10 +66,10 @@ fn widths_as_constants() {
     let columns = [1, 2, 3, 7, 16, 21, 31, 32, 33, 64, 69, 126]
         .map(|width| packed(&mut random, LARGE, width));
     round_trip(&mut pair, "t", &columns);
-    for index in 0..columns.len() {
+    for (index, column) in columns.iter().enumerate() {
         pair.agree(&format!(
             "SELECT count(*), max(odd) FROM t WHERE c{index} > {}",
-            columns[index][1].unwrap_or(0)
+            column[1].unwrap_or(0)
         ));
     }
 }

@@ -133,3 +133,30 @@ fn statements_share_the_device() {
         }
     });
 }
+
+#[test]
+fn many_conditions_all_apply() {
+    let mut pair = shop(&[]);
+    let conditions: Vec<_> = (0..110).map(|n| format!("(item + {n}) % 997 <> amount")).collect();
+    pair.agree(&format!(
+        "SELECT count(*), sum(item) FROM sales WHERE {}",
+        conditions.join(" AND ")
+    ));
+}
+
+/// Lavapipe 22 gives the error, and other drivers the answer.
+#[test]
+fn a_loop_that_was_cut_short_is_never_believed() {
+    let mut pair = Pair::open(&[]);
+    pair.run(&format!(
+        "CREATE TABLE t AS SELECT i, CAST(i AS NUMERIC(38,0)) * 1{} AS wide
+         FROM generate_series(1, 2000) AS g(i)",
+        "0".repeat(34)
+    ));
+    let remainders: Vec<_> = (0..24).map(|n| format!("wide % (i + {n})")).collect();
+    let sql = format!("SELECT sum({}) FROM t", remainders.join(" + "));
+    match rows(&mut pair.gpu, &sql) {
+        Err(Error::Gpu(GpuError::CutShort { .. })) => {}
+        other => assert_eq!(other.unwrap(), rows(&mut pair.cpu, &sql).unwrap()),
+    }
+}
