@@ -73,7 +73,11 @@ pub(super) fn choose(settings: &GpuSettings) -> Result<(Adapter, AdapterReport),
 }
 
 fn find() -> Vec<(Adapter, AdapterReport)> {
-    let descriptor = wgpu::InstanceDescriptor::new_without_display_handle_from_env();
+    let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle_from_env();
+    // Without this the validation layer prints to standard output, and not to the log.
+    if descriptor.flags.contains(wgpu::InstanceFlags::VALIDATION) {
+        descriptor.flags |= wgpu::InstanceFlags::DEBUG;
+    }
     let backends = descriptor.backends;
     let adapters = pollster::block_on(wgpu::Instance::new(descriptor).enumerate_adapters(backends));
     let with_report = |(index, adapter)| {

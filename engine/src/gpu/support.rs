@@ -38,6 +38,7 @@ pub(super) fn obstacle(node: &Node) -> Option<String> {
         Op::Files(_)
         | Op::Values(_)
         | Op::Statistics { .. }
+        | Op::Shared { .. }
         | Op::Series { .. }
         | Op::Gather(_)
         | Op::Top { .. }
