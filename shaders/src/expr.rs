@@ -10,8 +10,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::Memory;
 use crate::layout::Slab;
+use crate::{Memory, Pattern};
 
 /// How a value is held. A float travels as the integer of its bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -20,6 +20,8 @@ pub enum Class {
     I32,
     I64,
     I128,
+    /// UTF-8 of up to this many words. In a row it takes one more, for its length.
+    Text(u16),
 }
 
 /// The integers from `min` to `max`, both included.
@@ -82,8 +84,9 @@ pub enum Op {
     /// `[a float's bits]`: an integer that orders and equals as SQL says the float does.
     FloatKey,
     FloatFromKey,
-    /// `[left, right]`.
+    /// `[left, right]`: two integers, or two texts, by bytes.
     Compare(Comparison),
+    Text(TextOp),
     /// `[integer]`, which lies in `range`, as the ascending `values` do.
     InList {
         values: Arc<[i128]>,
@@ -95,7 +98,7 @@ pub enum Op {
     Not,
     /// Never NULL.
     IsNull,
-    /// `[when, then, when, then, ..., otherwise]`.
+    /// `[when, then, when, then, ..., otherwise]`, but not of texts.
     Case,
     /// `[value, condition]`: the value where the condition is true, and otherwise NULL.
     OnlyIf,
@@ -142,6 +145,27 @@ pub enum Op {
     },
 }
 
+/// Each takes one text, unless it says otherwise.
+#[derive(Clone, Debug)]
+pub enum TextOp {
+    /// No arguments.
+    Literal(String),
+    Bytes,
+    Characters,
+    /// Counts characters.
+    Substring {
+        skip: u32,
+        take: u32,
+    },
+    Like(Arc<Pattern>),
+    /// The texts ascend by bytes.
+    InList(Arc<[String]>),
+    /// This one of its runs of [`crate::layout::PIECE_BYTES`] bytes, as an integer.
+    Piece(u32),
+    /// `[bytes, piece, piece, ...]`: the text that has those.
+    FromPieces,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Arithmetic {
     Add,
@@ -181,6 +205,7 @@ impl Class {
             Class::Bool | Class::I32 => 1,
             Class::I64 => 2,
             Class::I128 => 4,
+            Class::Text(words) => 1 + u32::from(words),
         }
     }
 

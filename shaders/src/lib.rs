@@ -14,6 +14,7 @@ mod expr;
 mod generate;
 mod kernel;
 pub mod layout;
+mod like;
 mod link;
 mod pipeline;
 mod prefix_sum;
@@ -21,9 +22,12 @@ mod print;
 mod tree;
 mod validate;
 
-pub use expr::{Arithmetic, Check, Class, Comparison, DatePart, Expr, Field, Op, Range, Var};
+pub use expr::{
+    Arithmetic, Check, Class, Comparison, DatePart, Expr, Field, Op, Range, TextOp, Var,
+};
 pub use generate::generate;
 pub use kernel::{Access, Kernel, Memory, Program};
+pub use like::Pattern;
 pub use pipeline::{
     Accumulator, Address, Aggregate, Fold, Mark, Pipeline, Sink, Staging, Step, Store,
 };

@@ -22,10 +22,13 @@ pub(crate) enum Block {
     HashTable,
     Accumulate,
     Search,
+    Text,
+    TextPair,
 }
 
 /// The blocks that are not templates.
-const LIBRARY: [&str; 5] = [
+const LIBRARY: [&str; 6] = [
+    include_str!("../wgsl/blocks/utf8.wgsl"),
     include_str!("../wgsl/blocks/status.wgsl"),
     include_str!("../wgsl/blocks/integer.wgsl"),
     include_str!("../wgsl/blocks/wide.wgsl"),
@@ -46,6 +49,8 @@ impl Block {
             Block::Bitmap => include_str!("../wgsl/blocks/bitmap.wgsl"),
             Block::HashTable => include_str!("../wgsl/blocks/hash_table.wgsl"),
             Block::Accumulate => include_str!("../wgsl/blocks/accumulate.wgsl"),
+            Block::Text => include_str!("../wgsl/blocks/text.wgsl"),
+            Block::TextPair => include_str!("../wgsl/blocks/text_pair.wgsl"),
             Block::Search => include_str!("../wgsl/blocks/search.wgsl"),
         }
     }

@@ -17,6 +17,8 @@ pub(crate) enum Type {
     /// `vec4<u32>`.
     Quad,
     Words(u32),
+    /// A view of the memory that has this place among the builder's heaps.
+    Text(usize),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -93,6 +95,7 @@ impl From<Class> for Type {
             Class::I32 => Type::I32,
             Class::I64 => Type::I64,
             Class::I128 => Type::Wide,
+            Class::Text(_) => Type::Text(0),
         }
     }
 }
@@ -259,6 +262,7 @@ impl Term {
         let ty = ty.into();
         match (self.ty, ty) {
             (from, to) if from == to => self.clone(),
+            (Type::Text(_), Type::Text(_)) => self.clone(),
             (_, Type::Bool) => self.equals(Term::zero(self.ty)).not(),
             (Type::U32 | Type::U64, Type::Wide) => {
                 Term::construct(ty, [self.to(Type::U64), Term::zero(Type::U64)])
@@ -294,6 +298,7 @@ impl Term {
         match class {
             Class::Bool | Class::I32 => words[0].to(class),
             Class::I64 => half(words).to(class),
+            Class::Text(_) => unreachable!("a text is not held in words of its own"),
             Class::I128 => {
                 Term::construct(Type::Wide, [half(words), half(words.get(2..).unwrap_or(&[]))])
             }

@@ -9,17 +9,19 @@ mod device;
 mod error;
 mod run;
 mod support;
+mod text;
 
 use std::path::Path;
 use std::sync::Arc;
 
 use penstock_shaders::Memory;
-use penstock_storage::Table;
+use penstock_storage::{Snapshot, Table};
 
 pub use adapter::{AdapterReport, adapters, choose_adapter};
 pub use device::GpuStatistics;
 pub use error::GpuError;
 pub use run::lower;
+pub use support::Support;
 
 use crate::plan::{Node, ScanSource};
 use crate::settings::GpuSettings;
@@ -60,7 +62,16 @@ impl Gpu {
 
     /// Whether scanning all of `source` would upload nothing.
     pub fn is_resident(&self, table: &Table, source: ScanSource) -> bool {
-        self.columns.is_resident(&self.columns.segments(table, self.device.limits()), source)
+        let (column, text) = match source {
+            ScanSource::RowId => return true,
+            ScanSource::Codes(column) => (column, None),
+            ScanSource::Column(column) => {
+                let is_text =
+                    table.columns.iter().any(|def| def.id == column && def.column_type.is_bytes());
+                (column, is_text.then_some(column))
+            }
+        };
+        self.columns.is_resident(&self.columns.segments(table, text, self.device.limits()), column)
     }
 
     /// Frees what is resident of a table that was dropped.
@@ -73,9 +84,9 @@ impl Gpu {
         self.device.kernel_sources()
     }
 
-    /// Why this one node cannot run here.
-    pub fn unsupported(&self, node: &Node) -> Option<String> {
-        support::obstacle(node)
+    /// What tells, for each node of the plan under `root`, why it cannot run here.
+    pub fn support(&self, root: &Node, snapshot: &Snapshot) -> Support {
+        Support::new(root, snapshot)
     }
 
     /// Memory that holds anything. Resident columns give way to it.

@@ -3,107 +3,154 @@
 //! Invariant: a node with no obstacle runs whatever its data turns out to be, memory allowing.
 
 use datafusion::arrow::datatypes::DataType;
+use penstock_shaders::Pattern;
+use penstock_storage::Snapshot;
 
+use super::text::{self, TextBounds};
 use crate::plan::{
-    Aggregate, AggregateFunction, Callee, Class, Expr, ExprOp, JoinKind, Node, Op, types,
+    Aggregate, AggregateFunction, Callee, Class, Expr, ExprOp, Field, JoinKind, Node, Op, types,
 };
 
 /// Past this many operations a node's kernel takes seconds to compile.
 const MAX_OPERATIONS: usize = 1000;
 /// A block of rows this wide still fits the smallest binding.
-const MAX_ROW_WORDS: usize = 200;
+const MAX_ROW_WORDS: u32 = 200;
+const MAX_TEXT_BYTES: u32 = 512;
+/// A key's every digit is compared on each probe.
+const MAX_TEXT_KEY_BYTES: u32 = 128;
 
-pub(super) fn obstacle(node: &Node) -> Option<String> {
-    let mut exprs: Vec<&Expr> = Vec::new();
-    match &node.op {
-        Op::Scan(_) => {}
-        Op::Filter(conditions) => exprs.extend(conditions),
-        Op::Transform(columns) => exprs.extend(columns.iter().map(|(_, expr)| expr)),
-        Op::Join(join) => {
-            if matches!(join.kind, JoinKind::Mark { null_aware_keys: 1.., .. }) {
-                return Some("no GPU kernel for IN over NULLs".to_owned());
-            }
-            exprs.extend(join.keys.iter().flat_map(|key| [&key.probe, &key.build]));
-            exprs.extend(&join.residual);
-        }
-        Op::Reduce(reduce) => {
-            if let Some(reason) = reduce.aggregates.iter().find_map(aggregate_obstacle) {
-                return Some(reason);
-            }
-            exprs.extend(reduce.keys.iter().map(|(_, expr)| expr));
-            exprs.extend(reduce.aggregates.iter().flat_map(|aggregate| &aggregate.args));
-        }
-        Op::Sort { .. } => return Some("no GPU kernel for sorting".to_owned()),
-        Op::Window(_) => return Some("no GPU kernel for window functions".to_owned()),
-        Op::Files(_)
-        | Op::Values(_)
-        | Op::Statistics { .. }
-        | Op::Shared { .. }
-        | Op::Series { .. }
-        | Op::Gather(_)
-        | Op::Top { .. }
-        | Op::UnionAll(_) => return Some("a host operator".to_owned()),
-    }
+/// Answers for the nodes of one plan.
+pub struct Support(TextBounds);
 
-    let mut operations = 0;
-    while let Some(expr) = exprs.pop() {
-        operations += 1;
-        if operations > MAX_OPERATIONS {
-            return Some(format!("more than {MAX_OPERATIONS} operations for one kernel"));
-        }
-        if let Some(reason) = expr_obstacle(expr) {
-            return Some(reason);
-        }
-        exprs.extend(&expr.args);
-    }
-    let inputs = || node.inputs.iter().flat_map(|input| &input.output);
-    let words = |class| if class == Class::I128 { 4 } else { 2 };
-    let sides: [Vec<_>; 2] = [inputs().collect(), node.output.iter().collect()];
-    if sides
-        .iter()
-        .any(|side| side.iter().map(|field| words(field.class())).sum::<usize>() > MAX_ROW_WORDS)
-    {
-        return Some("rows too wide for one kernel".to_owned());
-    }
-    sides.iter().flatten().find_map(|field| class_obstacle(field.class(), &field.data_type))
+type Check = Result<(), String>;
+
+fn no_kernel(what: impl std::fmt::Display) -> Check {
+    Err(format!("no GPU kernel for {what}"))
 }
 
-fn class_obstacle(class: Class, data_type: &DataType) -> Option<String> {
+impl Support {
+    pub(super) fn new(root: &Node, snapshot: &Snapshot) -> Support {
+        Support(TextBounds::of(root, snapshot))
+    }
+
+    /// Why this one node cannot run on the GPU: a short phrase without commas.
+    pub fn obstacle(&self, node: &Node) -> Option<String> {
+        self.operator(node).and_then(|()| self.exprs(node)).and_then(|()| self.columns(node)).err()
+    }
+
+    fn operator(&self, node: &Node) -> Check {
+        match &node.op {
+            Op::Scan(_) | Op::Filter(_) | Op::Transform(_) => Ok(()),
+            Op::Join(join) => {
+                let is_plain = join.keys.len() == 1 && join.residual.is_none();
+                if matches!(join.kind, JoinKind::Mark { null_aware_keys: 1.., .. }) && !is_plain {
+                    return no_kernel("IN over NULLs with further conditions");
+                }
+                self.keys(join.keys.iter().map(|key| &key.build))
+            }
+            Op::Reduce(reduce) => {
+                reduce.aggregates.iter().try_for_each(aggregate)?;
+                let distinct = reduce.aggregates.iter().filter(|aggregate| aggregate.distinct);
+                let keys = reduce.keys.iter().map(|(_, key)| key);
+                self.keys(keys.chain(distinct.flat_map(|aggregate| &aggregate.args)))
+            }
+            Op::Sort { .. } => no_kernel("sorting"),
+            Op::Window(_) => no_kernel("window functions"),
+            _ => Err("a host operator".to_owned()),
+        }
+    }
+
+    fn keys<'a>(&self, keys: impl Iterator<Item = &'a Expr>) -> Check {
+        let texts = keys.filter(|key| key.class() == Class::Text);
+        match texts.filter_map(|key| self.0.expr(key)).fold(0, u32::saturating_add) {
+            ..=MAX_TEXT_KEY_BYTES => Ok(()),
+            _ => Err(format!("text keys of more than {MAX_TEXT_KEY_BYTES} bytes")),
+        }
+    }
+
+    fn exprs(&self, node: &Node) -> Check {
+        let (mut exprs, mut operations) = (node.exprs(), 0);
+        while let Some(expr) = exprs.pop() {
+            operations += 1;
+            if operations > MAX_OPERATIONS {
+                return Err(format!("more than {MAX_OPERATIONS} operations for one kernel"));
+            }
+            operation(expr)?;
+            words(expr.class(), &expr.data_type, || self.0.expr(expr))?;
+            exprs.extend(&expr.args);
+        }
+        Ok(())
+    }
+
+    fn columns(&self, node: &Node) -> Check {
+        let width =
+            |field: &Field| words(field.class(), &field.data_type, || self.0.var(field.var));
+        let inputs = node.inputs.iter().flat_map(|input| &input.output).map(width);
+        let widths =
+            [inputs.sum::<Result<u32, _>>()?, node.output.iter().map(width).sum::<Result<_, _>>()?];
+        match widths.iter().all(|words| *words <= MAX_ROW_WORDS) {
+            true => Ok(()),
+            false => Err("rows too wide for one kernel".to_owned()),
+        }
+    }
+}
+
+/// At least the words that a value takes in a row.
+fn words(
+    class: Class,
+    data_type: &DataType,
+    bound: impl Fn() -> Option<u32>,
+) -> Result<u32, String> {
     match class {
-        Class::Text => Some("text that has no dictionary".to_owned()),
+        Class::Text => match bound() {
+            Some(bytes @ ..=MAX_TEXT_BYTES) => Ok(1 + bytes.div_ceil(4)),
+            Some(_) => Err(format!("text of more than {MAX_TEXT_BYTES} bytes")),
+            None => Err("text of unknown length".to_owned()),
+        },
         Class::Opaque => {
             let name = types::name(data_type);
-            Some(format!("values of type {}", name.split(['(', ',']).next().unwrap_or(&name)))
+            Err(format!("values of type {}", name.split(['(', ',']).next().unwrap_or(&name)))
         }
-        _ => None,
+        Class::I128 => Ok(4),
+        _ => Ok(2),
     }
 }
 
-fn expr_obstacle(expr: &Expr) -> Option<String> {
-    let what = match &expr.op {
-        ExprOp::Call(Callee::Function { name, .. }) => &format!("the function {name}"),
-        ExprOp::Call(Callee::Operator(operator)) => &format!("the operator {operator}"),
-        ExprOp::Call(Callee::Cast { .. }) => "this cast",
-        ExprOp::Call(Callee::LimitLength(_)) => "checking the length of text",
-        ExprOp::Call(Callee::Fail(_)) => "raising this error",
-        ExprOp::Call(Callee::Like { .. }) | ExprOp::Like(_) => "LIKE",
-        ExprOp::Decode => "decoding text",
-        ExprOp::ToFloat { .. } => "float arithmetic",
-        ExprOp::Arithmetic(_) if expr.class().is_float() => "float arithmetic",
-        _ => return class_obstacle(expr.class(), &expr.data_type),
-    };
-    Some(format!("no GPU kernel for {what}"))
+fn operation(expr: &Expr) -> Check {
+    match &expr.op {
+        ExprOp::Call(_) if text::call(expr).is_some() => Ok(()),
+        ExprOp::Call(Callee::Function { name, .. }) => no_kernel(format!("the function {name}")),
+        ExprOp::Call(Callee::Operator(operator)) => no_kernel(format!("the operator {operator}")),
+        ExprOp::Call(Callee::Cast { .. }) => no_kernel("this cast"),
+        ExprOp::Call(Callee::LimitLength(_)) => no_kernel("checking the length of text"),
+        ExprOp::Call(Callee::Fail(_)) => no_kernel("raising this error"),
+        ExprOp::Call(Callee::Like { .. }) => no_kernel("ILIKE or a computed LIKE pattern"),
+        ExprOp::Like(pattern) if Pattern::new(pattern).is_none() => {
+            no_kernel(format!("LIKE patterns of more than {} bytes", Pattern::MAX_POSITIONS))
+        }
+        ExprOp::Decode => no_kernel("decoding text"),
+        ExprOp::Case if expr.class() == Class::Text => no_kernel("choosing between texts"),
+        ExprOp::ToFloat { .. } => no_kernel("float arithmetic"),
+        ExprOp::Arithmetic(_) if expr.class().is_float() => no_kernel("float arithmetic"),
+        _ => Ok(()),
+    }
 }
 
-fn aggregate_obstacle(aggregate: &Aggregate) -> Option<String> {
-    let of_floats = aggregate.args.iter().any(|arg| arg.class().is_float());
-    let what = match &aggregate.function {
-        _ if aggregate.distinct => "DISTINCT aggregates",
-        AggregateFunction::Borrowed { name, .. } => &format!("the aggregate {name}"),
-        AggregateFunction::WideAverage { .. } => "an average whose sum may pass 128 bits",
-        AggregateFunction::Count | AggregateFunction::CountRows => return None,
-        _ if of_floats => "float arithmetic",
-        _ => return None,
-    };
-    Some(format!("no GPU kernel for {what}"))
+fn aggregate(aggregate: &Aggregate) -> Check {
+    let any = |test: fn(Class) -> bool| aggregate.args.iter().any(|arg| test(arg.class()));
+    match &aggregate.function {
+        AggregateFunction::Borrowed { name, .. } => no_kernel(format!("the aggregate {name}")),
+        AggregateFunction::WideAverage { .. } => {
+            no_kernel("an average whose sum may pass 128 bits")
+        }
+        _ if aggregate.distinct && aggregate.args.len() != 1 => {
+            no_kernel("DISTINCT over several values")
+        }
+        AggregateFunction::Count | AggregateFunction::CountRows if !aggregate.distinct => Ok(()),
+        _ if any(Class::is_float) => no_kernel("float arithmetic"),
+        AggregateFunction::Min | AggregateFunction::Max if any(|class| class == Class::Text) => {
+            no_kernel("the least or greatest text")
+        }
+        _ => Ok(()),
+    }
 }

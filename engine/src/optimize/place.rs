@@ -2,13 +2,14 @@
 
 use penstock_storage::Snapshot;
 
-use crate::gpu::Gpu;
+use crate::gpu::{Gpu, Support};
 use crate::plan::{Device, Node, NodeId, Op, ScanSource};
 use crate::table;
 
 /// Numbers the nodes, and puts on `gpu` all that it can run.
-pub fn place(root: &mut Node, gpu: Option<&Gpu>) {
-    place_node(root, gpu, Consumer { device: Device::Cpu, keeps_order: true }, &mut 0);
+pub fn place(root: &mut Node, gpu: Option<&Gpu>, snapshot: &Snapshot) {
+    let support = gpu.map(|gpu| gpu.support(root, snapshot));
+    place_node(root, support.as_ref(), Consumer { device: Device::Cpu, keeps_order: true }, &mut 0);
 }
 
 #[derive(Clone, Copy)]
@@ -18,16 +19,16 @@ struct Consumer {
     keeps_order: bool,
 }
 
-fn place_node(node: &mut Node, gpu: Option<&Gpu>, consumer: Consumer, last_id: &mut u32) {
+fn place_node(node: &mut Node, gpu: Option<&Support>, consumer: Consumer, last_id: &mut u32) {
     *last_id += 1;
     node.id = NodeId(*last_id);
     let is_step = is_step(&node.op);
     // Sources and the steps that only move rows are host nodes on either path.
     let gpu_for_node = gpu.filter(|_| {
-        !matches!(node.op, Op::Files(_) | Op::Values(_) | Op::Statistics { .. } | Op::Series { .. } | Op::Gather(_) | Op::Top { .. } | Op::UnionAll(_))
+        !matches!(node.op, Op::Files(_) | Op::Values(_) | Op::Statistics { .. } | Op::Shared { .. } | Op::Series { .. } | Op::Gather(_) | Op::Top { .. } | Op::UnionAll(_))
     });
     node.fallback = gpu_for_node.and_then(|gpu| match node.op {
-        _ if let Some(reason) = gpu.unsupported(node) => Some(reason),
+        _ if let Some(reason) = gpu.obstacle(node) => Some(reason),
         Op::Scan(_) if consumer.device == Device::Cpu => Some("its consumer is on the CPU".to_owned()),
         _ if is_step && consumer.keeps_order && is_ordered(node) => Some("its rows must keep their order".to_owned()),
         _ => None,

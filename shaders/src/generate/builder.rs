@@ -24,6 +24,8 @@ pub(crate) struct Builder {
     body: Vec<Statement>,
     /// The terms that a `let` in scope already holds.
     bound: HashMap<Term, Term>,
+    /// The memories that texts are views of.
+    pub(super) heaps: Vec<Symbol>,
     pub rounds: u32,
     pub turns_per_row: u32,
 }
@@ -125,6 +127,14 @@ impl Builder {
         Term::named(ty, name)
     }
 
+    /// An array of each invocation, which blocks reach as they do a binding.
+    pub fn private_memory(&mut self, hint: &str, ty: Type) -> Symbol {
+        let name = self.fresh(hint);
+        self.privates.push((name.clone(), ty));
+        self.instantiate(Instance::new(Block::Memory, &name));
+        name
+    }
+
     pub fn tile_table(&mut self, words: u32) -> Symbol {
         let name = self.fresh("tile_groups");
         self.tile_table = Some((name.clone(), words));
@@ -165,6 +175,10 @@ impl Builder {
         let start = self.constants.len();
         self.constants.extend(words);
         self.parameter("start", Type::U32, start as i128)
+    }
+
+    pub fn constant_words(&self) -> u32 {
+        self.constants.len() as u32
     }
 
     pub fn constants(&mut self) -> Symbol {

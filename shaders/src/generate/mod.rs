@@ -11,6 +11,7 @@ mod phases;
 mod reads;
 mod scalar;
 mod sink;
+mod text;
 
 use std::collections::HashMap;
 

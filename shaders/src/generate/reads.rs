@@ -44,10 +44,10 @@ pub(super) fn hash_key(digits: &[Term]) -> Term {
 impl Generator<'_> {
     pub(super) fn decode(&mut self, expr: &Expr, slab: &Slab) -> Value {
         let memory = self.code.memory(&slab.memory, Access::Read);
-        let class = expr.class.max(Class::I32);
+        let class = if slab.heap.is_some() { Class::I64 } else { expr.class.max(Class::I32) };
         let declared = self.declare(expr, |g| g.open_slab(&memory, slab, class, expr.nullable));
-        let [lane_word, base, validity, widths @ ..] = &declared[..] else {
-            unreachable!("open_slab gives three terms before the widths")
+        let [lane_word, base, validity, heap_byte, widths @ ..] = &declared[..] else {
+            unreachable!("open_slab gives four terms before the widths")
         };
         let unpack = self.code.item(Block::Unpack, &memory, "unpack");
         let plane = |(plane, width): (u32, &Term)| {
@@ -59,14 +59,24 @@ impl Generator<'_> {
             Type::Bool => validity.clone(),
             _ => Term::call(Type::Bool, "has_bit", [validity.clone(), slot()]),
         };
-        Value { term: base.plus(Term::from_words(class, &planes)), valid }
+        let mut term = base.plus(Term::from_words(class, &planes));
+        if slab.heap.is_some() {
+            term = self.code.stored_text(&memory, term, heap_byte);
+        }
+        Value { term, valid }
     }
 
     /// Declares what is the same for all of a lane's slots: its first word, the block's base, its
-    /// validity, and the width of each plane that `class` needs.
+    /// validity, where its texts start, and the width of each plane that `class` needs.
     fn open_slab(&mut self, memory: &Symbol, slab: &Slab, class: Class, nulls: bool) -> Vec<Term> {
         let format = slab.format;
-        let (block, lane) = (Term::named(Type::U32, "block"), Term::named(Type::U32, "lane"));
+        let (mut block, lane) = (Term::named(Type::U32, "block"), Term::named(Type::U32, "lane"));
+        let mut heap_byte = 0.into();
+        if let Some(heap) = slab.heap {
+            block =
+                block.plus(self.code.parameter("block_shift", Type::U32, heap.block_shift.into()));
+            heap_byte = self.code.parameter("heap", Type::U32, heap.first_word.into()).times(4);
+        }
         let mut size = |hint, value: u32| match self.pipeline.large_scan {
             true => Term::from(value),
             false => self.code.parameter(hint, Type::U32, value.into()),
@@ -85,7 +95,7 @@ impl Generator<'_> {
             let at = lane_word.plus(block_words).minus(LANES);
             validity = self.per_block("validity", load_words(memory, &at, 1).remove(0));
         }
-        [vec![lane_word, base, validity], widths].concat()
+        [vec![lane_word, base, validity, heap_byte], widths].concat()
     }
 
     fn per_block(&mut self, hint: &str, term: Term) -> Term {
@@ -107,7 +117,12 @@ impl Generator<'_> {
             Op::Load { memory, stride, offset } => {
                 let memory = self.code.memory(memory, Access::Read);
                 let row_word = self.code.bind("row_word", index.times(*stride));
-                load(&memory, &row_word.plus(*offset), expr.class)
+                match expr.class {
+                    Class::Text(words) => {
+                        self.code.load_text(&memory, &row_word.plus(*offset), words)
+                    }
+                    class => load(&memory, &row_word.plus(*offset), class),
+                }
             }
             Op::Take(memory) => {
                 let add = self.code.memory(memory, Access::Atomic).within("add");

@@ -53,6 +53,10 @@ impl<'a> Generator<'a> {
     fn compute(&mut self, expr: &'a Expr, guard: &Term) -> Value {
         match &expr.op {
             Op::Column(var) => self.column(*var),
+            Op::Null if matches!(expr.class, Class::Text(_)) => {
+                let empty = self.declare(expr, |g| vec![g.code.constant_text("")]).remove(0);
+                Value { term: empty, valid: false.into() }
+            }
             Op::Null => Value { term: Term::zero(expr.class.into()), valid: false.into() },
             Op::Decode(slab) => self.decode(expr, slab),
             Op::And | Op::Or => self.connective(expr, guard),
@@ -91,6 +95,10 @@ impl<'a> Generator<'a> {
                 Term::call(Type::I32, "float_from_key_32", [args[0].to(Type::I32)])
             }
             Op::FloatFromKey => Term::call(Type::I64, "float_from_key_64", [args[0].to(Type::I64)]),
+            Op::Text(op) => self.text(expr, op, args),
+            Op::Compare(comparison) if matches!(args[0].ty, Type::Text(_)) => {
+                self.code.compare_texts(*comparison, args)
+            }
             Op::Compare(comparison) => {
                 let class = expr.args[0].class.max(expr.args[1].class).max(Class::I32);
                 compare(*comparison, &args[0].to(class), &args[1].to(class))
@@ -152,7 +160,7 @@ impl<'a> Generator<'a> {
     }
 }
 
-fn compare(comparison: Comparison, left: &Term, right: &Term) -> Term {
+pub(super) fn compare(comparison: Comparison, left: &Term, right: &Term) -> Term {
     match comparison {
         Comparison::Equal => left.equals(right),
         Comparison::NotEqual => left.equals(right).not(),

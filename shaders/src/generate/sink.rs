@@ -5,7 +5,7 @@ use super::{Builder, Generator, Value};
 use crate::abi::STATUS_NEW_KEYS;
 use crate::link::Block;
 use crate::tree::{Statement, Symbol, Term, Type};
-use crate::{Access, Expr, Mark, Sink, Store};
+use crate::{Access, Class, Expr, Mark, Sink, Store};
 
 /// What the slowest lane of a subgroup commonly needs for each digit of a key, in a full table.
 const INSERT_TURNS: u32 = 24;
@@ -63,11 +63,17 @@ impl<'a> Generator<'a> {
         self.code.hash_item(memory, digits, "insert")
     }
 
-    /// Each word of a row, with its offset.
+    /// Each word or text of a row, with its offset.
     fn stored_words(&mut self, store: &'a Store) -> Vec<(u32, Term)> {
         let mut words = Vec::new();
         for (offset, value) in &store.values {
-            words.extend((*offset..).zip(self.value(value, &true.into()).term.words()));
+            let term = self.value(value, &true.into()).term;
+            if let Class::Text(length) = value.class {
+                self.code.turns_per_row += u32::from(length);
+                words.push((*offset, term));
+            } else {
+                words.extend((*offset..).zip(term.words()));
+            }
         }
         words
     }
@@ -77,6 +83,9 @@ fn write(code: &mut Builder, store: &Store, row: &Term, words: Vec<(u32, Term)>)
     let memory = code.memory(&store.memory, Access::Write);
     let row_word = code.bind("row_word", row.times(store.stride));
     for (offset, word) in words {
-        code.call(memory.within("store"), [row_word.plus(offset), word]);
+        match word.ty {
+            Type::Text(_) => code.store_text(word, &memory, row_word.plus(offset)),
+            _ => code.call(memory.within("store"), [row_word.plus(offset), word]),
+        }
     }
 }

@@ -30,7 +30,7 @@ pub struct Call {
 
 #[derive(Clone, Debug)]
 pub enum Function {
-    CountRows,
+    /// The rows where this is not NULL.
     Count(Field),
     /// Without a check, the total fits the result's class.
     Sum(Argument, Option<Check>),
@@ -107,7 +107,6 @@ impl GroupLayout {
 
     fn subject(call: &Call) -> Subject {
         match &call.function {
-            Function::CountRows => Subject::Count(None, call.result.class),
             Function::Count(field) => Subject::Count(nullable_var(field), call.result.class),
             Function::Sum(of, None) => Subject::Sum(of.field.var, call.result.class.words()),
             // Room for 2^64 rows.
@@ -120,7 +119,6 @@ impl GroupLayout {
     fn add_call(&mut self, call: &Call) {
         let subject = GroupLayout::subject(call);
         let (fold, value, partial) = match &call.function {
-            Function::CountRows => (Fold::Sum, one_if_valid(None), Class::I32),
             Function::Count(field) => (Fold::Sum, one_if_valid(Some(field)), Class::I32),
             Function::Sum(of, _) => {
                 let rows = u128::from(LANES * MAX_TILE_DEPTH);

@@ -7,9 +7,11 @@ mod index;
 mod key;
 mod rows;
 mod slab;
+mod text;
 
 pub use groups::{Argument, Call, Function, GroupLayout};
 pub use index::{Addressing, JoinIndex, Located};
 pub use key::KeyCode;
 pub use rows::{Column, RowLayout};
-pub use slab::{BASE_WORDS, Slab, SlabFormat};
+pub use slab::{BASE_WORDS, Heap, LENGTH_BITS, Slab, SlabFormat};
+pub use text::{PIECE_BYTES, text_from_keys, text_keys};

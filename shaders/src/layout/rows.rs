@@ -14,7 +14,8 @@ pub struct RowLayout {
 #[derive(Clone, Debug)]
 pub struct Column {
     pub field: Field,
-    /// Where its words start, least significant first. A Bool is 0 or 1.
+    /// Where its words start, least significant first. A Bool is 0 or 1; a text is its
+    /// length in bytes, then its bytes.
     pub offset: u32,
     /// The word and the bit that is set unless the value is NULL.
     pub validity: Option<(u32, u32)>,

@@ -3,17 +3,30 @@
 //! First come the blocks. Each is storage's packed block, of `32 * width` words, and then, if the
 //! slab is nullable, a word for each lane with a bit set for each slot that is not NULL. After the
 //! last block come the bases, four words for each block.
+//!
+//! A slab of text ends with a *heap* of its bytes. What it packs for a row is then the text's
+//! first byte in the heap, above its length in the low [`LENGTH_BITS`].
 
 use crate::Memory;
 use crate::abi::LANES;
 
 pub const BASE_WORDS: u32 = 4;
+pub const LENGTH_BITS: u32 = 10;
 
 #[derive(Clone, Debug)]
 pub struct Slab {
     pub memory: Memory,
     pub format: SlabFormat,
     pub bases_word: u32,
+    pub heap: Option<Heap>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Heap {
+    pub first_word: u32,
+    /// A slab of text need not start where the others of its scan do. This, wrapping, turns their
+    /// blocks into its own.
+    pub block_shift: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

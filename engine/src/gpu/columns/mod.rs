@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use hashbrown::{HashMap, HashSet};
 use parking_lot::Mutex;
-use penstock_shaders::layout::{BASE_WORDS, Slab};
+use penstock_shaders::layout::{BASE_WORDS, Heap, Slab};
 use penstock_storage::{Chunk, ChunkId, ColumnId, Table, TableId};
 use rayon::prelude::*;
 
@@ -26,7 +26,7 @@ use super::device::{Command, Limits, Ticket};
 use crate::Result;
 use crate::exec::Statement;
 use crate::monitor::Counters;
-use crate::plan::{Dictionary, ScanSource};
+use crate::plan::Dictionary;
 use crate::table::ColumnDictionary;
 
 /// Small chunks are uploaded together, up to about this many blocks.
@@ -35,15 +35,19 @@ const UPLOAD_BLOCKS: u32 = 1024;
 #[derive(Default)]
 pub struct Columns {
     /// The segments of each table's newest scanned version.
-    segments: Mutex<HashMap<TableId, (u64, Segments)>>,
+    segments: Mutex<HashMap<Cut, (u64, Segments)>>,
     slabs: Mutex<HashMap<Key, Arc<Entry>>>,
     clock: AtomicU64,
 }
 
 pub type Segments = Arc<[Arc<Segment>]>;
 
-/// The segment's first chunk and its first row in that chunk, and the column.
-type Key = (ChunkId, u32, ColumnId);
+/// The segment's first chunk and its first row in that chunk, the column, and whether the slab
+/// holds text rather than codes.
+type Key = (ChunkId, u32, ColumnId, bool);
+
+/// A table, and the text column that its segments were cut for.
+type Cut = (TableId, Option<ColumnId>);
 
 #[derive(Default)]
 struct Entry {
@@ -58,6 +62,7 @@ struct Resident {
     /// The chunk of each extent that it has room for, and whether that has been uploaded.
     extents: Vec<(ChunkId, bool)>,
     blocks: u32,
+    heap_words: u32,
     dictionary: Option<Arc<Dictionary>>,
 }
 
@@ -81,24 +86,25 @@ pub struct Wanted {
 }
 
 fn key(segment: &Segment, column: ColumnId) -> Key {
-    (segment.extents[0].chunk, segment.extents[0].first_row, column)
+    (segment.extents[0].chunk, segment.extents[0].first_row, column, segment.heap_words.is_some())
 }
 
 impl Columns {
-    pub fn segments(&self, table: &Table, limits: &Limits) -> Segments {
+    /// The segments of the column `text`, or else of all the others.
+    pub fn segments(&self, table: &Table, text: Option<ColumnId>, limits: &Limits) -> Segments {
         let mut known = self.segments.lock();
-        match known.get(&table.id) {
+        match known.get(&(table.id, text)) {
             Some((version, segments)) if *version == table.version() => segments.clone(),
             _ => {
-                let segments: Segments = segment::cut(table, limits.batch_words()).into();
-                known.insert(table.id, (table.version(), segments.clone()));
+                let segments: Segments = segment::cut(table, text, limits.batch_words()).into();
+                known.insert((table.id, text), (table.version(), segments.clone()));
                 segments
             }
         }
     }
 
     pub fn forget(&self, table: &Table) {
-        self.segments.lock().remove(&table.id);
+        self.segments.lock().retain(|(id, _), _| *id != table.id);
         let chunks: HashSet<ChunkId> = table.chunks().map(|chunk| chunk.id).collect();
         self.slabs.lock().retain(|(chunk, ..), _| !chunks.contains(chunk));
     }
@@ -107,8 +113,7 @@ impl Columns {
         self.slabs.lock().values().map(|entry| entry.size_bytes.load(Relaxed)).sum()
     }
 
-    pub fn is_resident(&self, segments: &[Arc<Segment>], source: ScanSource) -> bool {
-        let (ScanSource::Column(column) | ScanSource::Codes(column)) = source else { return true };
+    pub fn is_resident(&self, segments: &[Arc<Segment>], column: ColumnId) -> bool {
         let slabs = self.slabs.lock();
         segments.iter().all(|segment| {
             let resident =
@@ -143,7 +148,9 @@ impl ColumnScan<'_> {
         entry.size_bytes.store(0, Relaxed);
         let laid_out = self.lay_out(gpu, segment, held.take())?;
         let resident = held.insert(laid_out);
-        entry.size_bytes.store(4 * resident.slab.format.slab_words(resident.blocks), Relaxed);
+        let words =
+            resident.slab.format.slab_words(resident.blocks) + u64::from(resident.heap_words);
+        entry.size_bytes.store(4 * words, Relaxed);
 
         let missing: Vec<_> =
             wanted.iter().filter(|wanted| !resident.extents[wanted.index].1).collect();
@@ -187,8 +194,16 @@ impl ColumnScan<'_> {
             other => other,
         };
 
-        let memory = gpu.allocate(self.name, format.slab_words(segment.blocks))?;
-        let slab = Slab { memory, format, bases_word: segment.blocks * format.block_words() };
+        let (packed_words, heap_words) =
+            (format.slab_words(segment.blocks), segment.heap_words.unwrap_or(0));
+        let slab = Slab {
+            memory: gpu.allocate(self.name, packed_words + u64::from(heap_words))?,
+            format,
+            bases_word: segment.blocks * format.block_words(),
+            heap: segment
+                .heap_words
+                .map(|_| Heap { first_word: packed_words as u32, block_shift: 0 }),
+        };
         let mut extents: Vec<_> =
             segment.extents.iter().map(|extent| (extent.chunk, false)).collect();
         if let Some(old) = old {
@@ -201,10 +216,12 @@ impl ColumnScan<'_> {
             };
             let blocks = copy(0, 0, old.slab.bases_word);
             let bases = copy(old.slab.bases_word, slab.bases_word, old.blocks * BASE_WORDS);
-            gpu.device.submit(vec![blocks, bases]).wait()?;
+            let heaps = old.slab.heap.zip(slab.heap).filter(|_| old.heap_words > 0);
+            let heap = heaps.map(|(from, to)| copy(from.first_word, to.first_word, old.heap_words));
+            gpu.device.submit([blocks, bases].into_iter().chain(heap).collect()).wait()?;
             extents[..old.extents.len()].copy_from_slice(&old.extents);
         }
-        Ok(Resident { slab, extents, blocks: segment.blocks, dictionary })
+        Ok(Resident { slab, extents, blocks: segment.blocks, heap_words, dictionary })
     }
 
     /// Reads, transcodes and starts to upload some neighbouring extents.
@@ -225,15 +242,20 @@ impl ColumnScan<'_> {
                 self.decompress,
             )?;
             let remap = self.dictionary.and_then(|column| column.remap(wanted.chunk.id));
-            self.decompress
-                .timed(|| blocks.push(&stored, &segment.extents[wanted.index], remap))?;
+            let extent = &segment.extents[wanted.index];
+            self.decompress.timed(|| match slab.heap {
+                Some(_) => blocks.push_text(&stored, extent),
+                None => blocks.push(&stored, extent, remap),
+            })?;
         }
-        let first_block = segment.extents[run[0].index].first_block;
-        let words_at = first_block * slab.format.block_words();
+        let first = &segment.extents[run[0].index];
+        let regions = [
+            (first.first_block * slab.format.block_words(), &blocks.words),
+            (slab.bases_word + first.first_block * BASE_WORDS, &blocks.bases),
+            (slab.heap.map_or(0, |heap| heap.first_word) + first.first_heap_word, &blocks.heap),
+        ];
         let mut tickets = Vec::new();
-        for (word, data) in
-            [(words_at, &blocks.words), (slab.bases_word + first_block * BASE_WORDS, &blocks.bases)]
-        {
+        for (word, data) in regions {
             tickets.extend(gpu.device.upload(&slab.memory, word.into(), data)?);
             let bytes = size_of_val(&data[..]) as u64;
             self.upload.add_moved(bytes);

@@ -3,7 +3,7 @@
 //! A chunk that is stored so is copied as it is. The others are repacked here, once, so that
 //! kernels need no branch on the encoding and can have the width as a constant.
 
-use penstock_shaders::layout::SlabFormat;
+use penstock_shaders::layout::{LENGTH_BITS, SlabFormat};
 use penstock_storage::{BLOCK_ROWS, EncodedColumn, Encoding, Entries, Integer, Packed};
 
 use super::segment::Extent;
@@ -18,11 +18,12 @@ pub struct Blocks {
     format: SlabFormat,
     pub words: Vec<u32>,
     pub bases: Vec<u32>,
+    pub heap: Vec<u32>,
 }
 
 impl Blocks {
     pub fn new(format: SlabFormat) -> Blocks {
-        Blocks { format, words: Vec::new(), bases: Vec::new() }
+        Blocks { format, words: Vec::new(), bases: Vec::new(), heap: Vec::new() }
     }
 
     /// Adds the rows of `extent`. `remap` turns the chunk's codes into its column's.
@@ -66,11 +67,35 @@ impl Blocks {
         }
     }
 
+    /// Adds the rows of `extent` as texts, whether they are stored end to end or by codes.
+    pub fn push_text(&mut self, column: &EncodedColumn, extent: &Extent) -> Result<()> {
+        let strings = column.dictionary().or(column.plain_strings());
+        let strings = strings.ok_or_else(|| Error::internal("a text column holds integers"))?;
+        let mut heap = std::mem::take(&mut self.heap);
+        let first_word = heap.len();
+        heap.resize(first_word + extent.heap_words as usize, 0);
+        let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut heap[first_word..]);
+        let rows = extent.first_row as usize..(extent.first_row + extent.rows) as usize;
+        let (mut row, mut used, mut fits) = (rows.start, 0, true);
+        self.repack(column, rows, |index: i64| {
+            let is_valid = column.validity.as_ref().is_none_or(|validity| validity.get(row));
+            let text = if is_valid { strings.get(index as usize) } else { &[] };
+            let room =
+                bytes.get_mut(used..used + text.len()).filter(|_| text.len() >> LENGTH_BITS == 0);
+            fits &= room.map(|room| room.copy_from_slice(text)).is_some();
+            let start = 4 * i64::from(extent.first_heap_word) + used as i64;
+            (row, used) = (row + 1, used + text.len());
+            start << LENGTH_BITS | text.len() as i64
+        })?;
+        self.heap = heap;
+        if fits { Ok(()) } else { Err(outside_statistics()) }
+    }
+
     fn repack<T: Integer>(
         &mut self,
         column: &EncodedColumn,
         rows: std::ops::Range<usize>,
-        change: impl Fn(T) -> T,
+        mut change: impl FnMut(T) -> T,
     ) -> Result<()> {
         let mut values = vec![T::default(); BATCH_ROWS.min(rows.len())];
         for first_row in rows.clone().step_by(BATCH_ROWS) {
@@ -79,7 +104,7 @@ impl Blocks {
             values.iter_mut().for_each(|value| *value = change(*value));
             let packed = Packed::pack_with_width(values, self.format.width);
             if packed.width() != self.format.width {
-                return Err(Error::internal("a chunk's values lie outside its statistics"));
+                return Err(outside_statistics());
             }
             for block in 0..packed.bases().len() {
                 self.push_block(&packed, block, column, first_row / BLOCK_ROWS + block);
@@ -117,4 +142,8 @@ impl Blocks {
         }
         self.words.extend(lanes);
     }
+}
+
+fn outside_statistics() -> Error {
+    Error::internal("a chunk's values lie outside its statistics")
 }

@@ -33,6 +33,8 @@ enum Which {
     Unmatched,
     /// All, with this column to say which are matched.
     Marked(plan::Var),
+    /// The same, as IN says it: NULL where a NULL key might have matched.
+    MarkedAsIn(plan::Var),
 }
 
 /// One join, once its table is built.
@@ -56,7 +58,7 @@ pub struct Expansion {
 
 impl Emits {
     fn of(kind: &JoinKind) -> Emits {
-        use Which::{Marked, Matched, Unmatched};
+        use Which::{Marked, MarkedAsIn, Matched, Unmatched};
         let (pairs, probe_rows, build_rows) = match kind {
             JoinKind::Inner => (true, None, None),
             JoinKind::Left => (true, Some(Unmatched), None),
@@ -64,7 +66,8 @@ impl Emits {
             JoinKind::Full => (true, Some(Unmatched), Some(Unmatched)),
             JoinKind::Semi => (false, Some(Matched), None),
             JoinKind::Anti => (false, Some(Unmatched), None),
-            JoinKind::Mark { mark, .. } => (false, Some(Marked(*mark)), None),
+            JoinKind::Mark { mark, null_aware_keys: 0 } => (false, Some(Marked(*mark)), None),
+            JoinKind::Mark { mark, .. } => (false, Some(MarkedAsIn(*mark)), None),
             JoinKind::BuildSemi => (false, None, Some(Matched)),
             JoinKind::BuildAnti => (false, None, Some(Unmatched)),
         };
@@ -78,18 +81,20 @@ impl Emits {
 }
 
 impl Which {
-    /// Has `step` keep these rows. `matched` is true for a row with a match, else false or NULL.
+    /// Has `step` keep these rows. `matched` is true for a row with a match, else false or NULL;
+    /// for [`Which::MarkedAsIn`] it is the mark itself.
     fn select(self, step: &mut Step, matched: Expr) {
         let truth = |value: bool| Expr::literal(value, Class::Bool);
         match self {
             Which::Matched => step.conditions.push(matched),
             Which::Unmatched => step.conditions.push(matched.choose(truth(false), truth(true))),
-            Which::Marked(mark) => {
-                let value = matched.choose(truth(true), truth(false));
-                step.defines.push((
-                    Field { var: translate::var(mark), ..Field::of("mark", &value) },
-                    value,
-                ));
+            Which::Marked(mark) | Which::MarkedAsIn(mark) => {
+                let value = match self {
+                    Which::Marked(_) => matched.choose(truth(true), truth(false)),
+                    _ => matched,
+                };
+                let field = Field { var: translate::var(mark), ..Field::of("mark", &value) };
+                step.defines.push((field, value));
             }
         }
     }
@@ -104,10 +109,11 @@ impl Run<'_> {
             .for_each(|residual| residual.for_each_var(&mut |var| in_residual.push(var)));
         let is_output = |field: &&plan::Field| node.field(field.var).is_some();
         let is_wanted = |field: &&plan::Field| is_output(field) || in_residual.contains(&field.var);
+        let has_text_key = join.keys.iter().any(|key| key.build.class() == plan::Class::Text);
         // An inner join's build key equals its probe key, and need not be stored again.
         let key_of = |field: &plan::Field| {
             let key = join.keys.iter().position(|key| key.build.as_var() == Some(field.var));
-            key.filter(|_| join.kind == JoinKind::Inner)
+            key.filter(|_| join.kind == JoinKind::Inner && !has_text_key)
         };
         let [probe_fields, build_fields] = [0, 1].map(|side| &node.inputs[side].output);
 
@@ -119,8 +125,11 @@ impl Run<'_> {
                 && (in_residual.contains(&field.var) || emits.pairs && is_output(field))
         });
         let needs = Needs {
-            payload: payload.map(translate::field).chain(number.clone()).collect(),
-            kept: translate::fields(
+            payload: payload
+                .map(|field| self.translator.field(field))
+                .chain(number.clone())
+                .collect(),
+            kept: self.translator.fields(
                 build_fields.iter().filter(|field| emits.build_rows.is_some() && is_output(field)),
             ),
             pairs,
@@ -137,12 +146,13 @@ impl Run<'_> {
         let marked = if pairs { table.build.count } else { table.slots };
         let marks = emits.build_rows.map(|_| self.zeroed("marks", marked.div_ceil(32), &counters));
         let mut step = Step::new("Join");
-        let keys = self.join_keys(&mut step, join.keys.iter().map(|key| &key.probe))?;
-        let mut carried = translate::fields(probe_fields.iter().filter(is_wanted));
+        let keys = self.join_keys(&mut step, join, |key| &key.probe)?;
+        let keys: Vec<Field> = keys.into_iter().map(|key| key.field).collect();
+        let mut carried = self.translator.fields(probe_fields.iter().filter(is_wanted));
         for (field, key) in
             build_fields.iter().filter(is_wanted).filter_map(|field| Some((field, key_of(field)?)))
         {
-            let field = translate::field(field);
+            let field = self.translator.field(field);
             step.defines.push((field.clone(), keys[key].expr().convert(field.class)));
             carried.push(field);
         }
@@ -155,7 +165,7 @@ impl Run<'_> {
                 .map(|residual| self.translator.expr(residual))
                 .transpose()?,
             build_marks: marks.transpose()?.map(|marks| (marks, needs.number)),
-            output: translate::fields(&node.output),
+            output: self.translator.fields(&node.output),
             estimated_rows: node.estimated_rows,
             counters,
         };
@@ -228,7 +238,11 @@ impl Probe {
         if let Some(which) =
             self.emits.probe_rows.filter(|_| !self.emits.pairs && !self.emits.drops_misses())
         {
-            which.select(&mut step, located.found);
+            let matched = match which {
+                Which::MarkedAsIn(_) => self.is_in(&keys[0], located.found),
+                _ => located.found,
+            };
+            which.select(&mut step, matched);
         }
         let mut stages = Vec::new();
         if let Some(residual) = &self.residual {
@@ -249,6 +263,14 @@ impl Probe {
         }
         stages.push(self.stage(step, self.emits.pairs || self.emits.probe_rows.is_some()));
         stages
+    }
+
+    /// SQL's `key IN (the build side)`. What the build side turned out to hold travels as data.
+    fn is_in(&self, key: &Field, found: Expr) -> Expr {
+        let (build, truth) = (&self.table.build, |value: bool| Expr::literal(value, Class::Bool));
+        let (is_empty, has_no_null) = (build.count + build.null_keys == 0, build.null_keys == 0);
+        let is_surely_absent = key.expr().is_null().choose(truth(is_empty), truth(has_no_null));
+        found.choose(truth(true), truth(false).only_if(is_surely_absent))
     }
 
     /// The build rows that the join emits, for when every probe row has left its marks.

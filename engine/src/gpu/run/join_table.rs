@@ -6,7 +6,9 @@
 
 use std::sync::Arc;
 
-use penstock_shaders::layout::{Addressing, JoinIndex, KeyCode, Located, RowLayout};
+use penstock_shaders::layout::{
+    Addressing, Argument, JoinIndex, KeyCode, Located, RowLayout, text_keys,
+};
 use penstock_shaders::{
     self as shaders, Accumulator, Address, Aggregate, Arithmetic, Class, Expr, Field, Fold, Items,
     Memory, PrefixSum, Staging, Step, abi,
@@ -18,7 +20,7 @@ use super::part::Part;
 use super::{Pipeline, Run, translate};
 use crate::Result;
 use crate::monitor::{self, Counters};
-use crate::plan::{Join, Node, Op};
+use crate::plan::{self, Join, JoinKey, Node, Op};
 
 /// Keys this close together get a bitmap, and a slot each, however few the rows.
 const SMALL_KEY_CODES: u64 = 1 << 16;
@@ -54,6 +56,8 @@ pub struct JoinTable {
 pub struct BuildRows {
     batches: Vec<Rows>,
     pub count: u64,
+    /// The rows that were dropped for a NULL key.
+    pub null_keys: u64,
     pub keys: Vec<Field>,
     number: Option<Field>,
     counters: Arc<Counters>,
@@ -99,9 +103,10 @@ impl BuildRows {
 impl Run<'_> {
     pub(super) fn join_table(&self, node: &Node, join: &Join, needs: &Needs) -> Result<JoinTable> {
         let counters = self.counters(node, monitor::Stage::Main);
-        let ranges = join.keys.iter().map(|key| translate::range(key.build.range()));
-        let shared = join.keys.is_empty().then_some(shaders::Range { min: 0, max: 0 });
-        let keys: Vec<_> = ranges.chain(shared).map(|range| KeyCode::new(range, false)).collect();
+        let mut step = Step::new("The keys of the build side");
+        let arguments = self.join_keys(&mut step, join, |key| &key.build)?;
+        let keys: Vec<_> = arguments.iter().map(|key| KeyCode::new(key.range, false)).collect();
+        let ending = (step, arguments.into_iter().map(|key| key.field).collect());
         let (codes, most_rows) = (keys[0].count(), self.largest_source(&node.inputs[1])?);
         let within = |per_row: u64| codes <= most_rows.saturating_mul(per_row).max(SMALL_KEY_CODES);
         let bitmap_words = codes.div_ceil(32);
@@ -115,10 +120,10 @@ impl Run<'_> {
         let (mut index, mut slots, build, distinct) = if is_bitmap {
             let with_ranks = self.zeroed("index", 2 * bitmap_words, &counters)?;
             let index = JoinIndex { memory: with_ranks, keys, addressing: Addressing::Direct };
-            let (build, distinct) = self.build_rows(pipeline, node, join, needs, Some(&index))?;
+            let (build, distinct) = self.build_rows(pipeline, node, ending, needs, Some(&index))?;
             (index, codes, build, distinct)
         } else {
-            let (build, _) = self.build_rows(pipeline, node, join, needs, None)?;
+            let (build, _) = self.build_rows(pipeline, node, ending, needs, None)?;
             let slots = 2 * build.count + 1;
             let digits: u64 = keys.iter().map(|key| u64::from(key.digit_count())).sum();
             let memory = self.zeroed("index", slots * digits, &counters)?;
@@ -161,17 +166,15 @@ impl Run<'_> {
         Ok(table)
     }
 
-    /// Runs the build side. Also adds its keys to `bitmap`, and returns how many that has.
+    /// Runs the build side through the step that defines its keys. Also adds its keys to `bitmap`, and returns how many that has.
     fn build_rows(
         &self,
         mut pipeline: Pipeline,
         node: &Node,
-        join: &Join,
+        (mut step, keys): (Step, Vec<Field>),
         needs: &Needs,
         bitmap: Option<&JoinIndex>,
     ) -> Result<(BuildRows, u64)> {
-        let mut step = Step::new("The keys of the build side");
-        let keys = self.join_keys(&mut step, join.keys.iter().map(|key| &key.build))?;
         if !needs.rows {
             step.conditions.extend(not_null(&keys));
         }
@@ -191,7 +194,9 @@ impl Run<'_> {
         }
         let counters = self.counters(node, monitor::Stage::Main);
         let stage = Stage::new(step, fields.clone(), node.inputs[1].estimated_rows);
-        pipeline.stages.push(Stage { booking: Booking::within(&counters), ..stage });
+        let arrived = Arc::new(Counters::default());
+        let booking = Booking { sees: Some(arrived.clone()), ..Booking::within(&counters) };
+        pipeline.stages.push(Stage { booking, ..stage });
         let mut batches = Vec::new();
         let mut keep = |rows| {
             batches.push(rows);
@@ -204,21 +209,34 @@ impl Run<'_> {
         if count >= u32::MAX.into() && !fields.is_empty() {
             return Err(self.limits().too_large("the build side of a join").into());
         }
-        Ok((BuildRows { batches, count, keys, number: needs.number.clone(), counters }, distinct))
+        let null_keys = arrived.read().rows - count;
+        Ok((
+            BuildRows { batches, count, null_keys, keys, number: needs.number.clone(), counters },
+            distinct,
+        ))
     }
 
-    /// The columns of one side's keys. A join without keys has one that all rows share.
-    pub(super) fn join_keys<'e>(
+    /// One side's keys as integers, with the build side's ranges. A join without keys has one
+    /// that all rows share.
+    pub(super) fn join_keys(
         &self,
         step: &mut Step,
-        keys: impl Iterator<Item = &'e crate::plan::Expr>,
-    ) -> Result<Vec<Field>> {
-        let mut fields =
-            keys.map(|key| self.translator.column(step, "key", key)).collect::<Result<Vec<_>>>()?;
-        if fields.is_empty() {
-            fields.push(step.define("key", Expr::literal(0, Class::I32)));
+        join: &Join,
+        side: fn(&JoinKey) -> &plan::Expr,
+    ) -> Result<Vec<Argument>> {
+        let mut keys = Vec::new();
+        for key in &join.keys {
+            let field = self.translator.column(step, "key", side(key))?;
+            match self.translator.class(&key.build) {
+                Class::Text(words) => keys.extend(text_keys(step, &field, words)),
+                _ => keys.push(Argument { field, range: translate::range(key.build.range()) }),
+            }
         }
-        Ok(fields)
+        if keys.is_empty() {
+            let field = step.define("key", Expr::literal(0, Class::I32));
+            keys.push(Argument { field, range: shaders::Range { min: 0, max: 0 } });
+        }
+        Ok(keys)
     }
 
     /// The rows of the largest table or other source at or below `node`, before any skipping.
@@ -289,7 +307,14 @@ impl Run<'_> {
     }
 
     fn place(&self, table: &JoinTable, layout: &RowLayout, rows: u64) -> Result<Memory> {
-        let memory = self.gpu.allocate("payload", rows * u64::from(layout.stride))?;
+        let words = rows * u64::from(layout.stride);
+        let has_text =
+            layout.columns.iter().any(|column| matches!(column.field.class, Class::Text(_)));
+        // Kernels count a text's bytes in 32 bits.
+        if has_text && 4 * words > u32::MAX.into() {
+            return Err(self.limits().too_large("the text of a join's build side").into());
+        }
+        let memory = self.gpu.allocate("payload", words)?;
         self.for_each_slot(table, "Copy the payload", |slot| {
             let row = match &table.runs {
                 Some(runs) => Expr::new(shaders::Op::Take(runs.clone()), [next(slot)], Class::I32),

@@ -7,6 +7,7 @@
 
 mod collect;
 mod feed;
+mod group_table;
 mod join;
 mod join_table;
 mod launch;
@@ -31,6 +32,7 @@ use tokio::sync::mpsc;
 use super::Gpu;
 use super::device::Limits;
 use super::error::panic_message;
+use super::text::TextBounds;
 use crate::exec::{self, BatchStream, Producer, Statement};
 use crate::monitor::{self, Counters};
 use crate::plan::{Device, Node, NodeId, Op};
@@ -117,7 +119,7 @@ impl GpuProducer {
             host_inputs: &self.host_inputs,
             runtime,
             output: output.clone(),
-            translator: Translator::default(),
+            translator: Translator::new(TextBounds::of(&self.root, &self.statement.snapshot)),
             deferred: Mutex::default(),
             failure: OnceLock::new(),
         };
@@ -161,7 +163,10 @@ impl Run<'_> {
     /// The stage that emits the rows of `node`.
     fn main_stage(&self, node: &Node, step: Step) -> Stage {
         let booking = Booking::emitted(&self.counters(node, monitor::Stage::Main));
-        Stage { booking, ..Stage::new(step, translate::fields(&node.output), node.estimated_rows) }
+        Stage {
+            booking,
+            ..Stage::new(step, self.translator.fields(&node.output), node.estimated_rows)
+        }
     }
 
     /// The pipeline that ends in `node`. The pipelines that it depends on are run first.

@@ -1,258 +1,189 @@
-//! Reduce: folds a pipeline's rows into a table, whose slots are then the next one's source.
+//! Reduce: folds a pipeline's rows into a [`GroupTable`], whose slots are the next one's source.
 //!
-//! A hashed table starts at an estimate. Rows that meet it empty are simply tried, and again in
-//! a larger one if it fills. Once it holds groups that cannot be undone, room is made first.
+//! Each argument of DISTINCT aggregates first goes into a table of its own, as one more key.
+//! Those groups are then folded into the main table, in a pass where all other arguments are NULL.
 
-use std::sync::Arc;
+use penstock_shaders::layout::{Argument, Call, Function, text_from_keys, text_keys};
+use penstock_shaders::{self as shaders, Class, Field, Op, Step};
 
-use penstock_shaders::abi::{self, TILE_TABLE_WORDS};
-use penstock_shaders::layout::{Argument, Call, Function, GroupLayout};
-use penstock_shaders::{self as shaders, Memory, Step};
-
-use super::feed::{Booking, Sink, Stage};
-use super::launch::Outcome;
-use super::part::{self, Part};
+use super::collect::{Collect, Rows};
+use super::feed::{Booking, Stage};
+use super::group_table::{Estimate, GroupTable};
+use super::part::Part;
 use super::{Run, translate};
-use crate::gpu::GpuError;
-use crate::monitor::{self, Counters};
-use crate::plan::{AggregateFunction, Expr, Node, Reduce, types};
+use crate::monitor;
+use crate::plan::{Aggregate, AggregateFunction, Expr, Node, Reduce, types};
 use crate::{Error, Result};
 
-/// A direct table this small costs too little to clear and scan for the estimates to matter.
-const ALWAYS_DIRECT_SLOTS: u64 = 1 << 18;
-/// Clearing and scanning this many slots costs about what hashing one row does.
-const DIRECT_SLOTS_PER_ROW: f64 = 8.0;
-/// Groups count as few if they are about this many at most, each of many rows.
-const FEW_GROUPS: f64 = 1024.0;
-const MIN_HASHED_SLOTS: u64 = 1 << 14;
-const MAX_GROWTH: u64 = 16;
-/// The fewest rows to make room for at once, since each lot ends in a wait.
-const MIN_LOT_ROWS: u64 = 1 << 20;
+/// One argument of some aggregates.
+struct Input<'a> {
+    /// `None` stands for the row itself.
+    expr: Option<&'a Expr>,
+    distinct: bool,
+    /// As the step computes it.
+    value: Argument,
+    /// As the main table folds it.
+    folded: Argument,
+}
 
-struct GroupTable {
-    layout: GroupLayout,
-    hashed: bool,
-    few_groups: bool,
-    memory: Memory,
-    slots: u64,
-    groups: u64,
-    /// Computes the keys and the arguments.
-    step: Step,
-    counters: Arc<Counters>,
+fn is_distinct(aggregate: &Aggregate) -> bool {
+    let is_extreme = matches!(aggregate.function, AggregateFunction::Min | AggregateFunction::Max);
+    aggregate.distinct && !is_extreme
+}
+
+/// The integer keys that stand for `key`.
+fn integer_keys(step: &mut Step, key: Argument) -> Vec<Argument> {
+    match key.field.class {
+        Class::Text(words) => text_keys(step, &key.field, words),
+        _ => vec![key],
+    }
 }
 
 impl Run<'_> {
     pub(super) fn reduce(&self, node: &Node, reduce: &Reduce) -> Result<Vec<Part>> {
         let input = self.pipeline(&node.inputs[0])?;
-        let mut table = GroupTable::new(self, node, reduce)?;
-        self.drive(&input, None, &mut table)?;
-        let groups = self.main_stage(node, table.layout.read(&table.memory));
-        Ok(vec![Part::ready(groups, table.slots, 1.0)])
-    }
-
-    /// The most words that a table may have, leaving a binding for the rows that go with it.
-    fn max_table_words(&self) -> u64 {
-        let bound = (self.free_bindings() as u64 - 1) * self.limits().binding_words;
-        bound.min(self.limits().budget_bytes / 4 / 2).min(u64::from(u32::MAX) - 1)
-    }
-
-    fn calls(&self, step: &mut Step, reduce: &Reduce) -> Result<Vec<Call>> {
-        let mut known: Vec<(&Expr, Argument)> = Vec::new();
-        let mut calls = Vec::new();
-        for aggregate in &reduce.aggregates {
-            let result = &aggregate.result;
-            let mut argument = || -> Result<Argument> {
-                let expr = &aggregate.args[0];
-                if let Some((_, argument)) = known.iter().find(|(other, _)| *other == expr) {
-                    return Ok(argument.clone());
-                }
-                let field = self.translator.column(step, "argument", expr)?;
-                let argument = Argument { field, range: translate::range(expr.range()) };
-                known.push((expr, argument.clone()));
-                Ok(argument)
-            };
-            let limit = types::limit(&result.data_type).filter(|_| aggregate.checked);
-            let function = match aggregate.function {
-                AggregateFunction::CountRows => Function::CountRows,
-                AggregateFunction::Count => Function::Count(argument()?.field),
-                AggregateFunction::Sum => Function::Sum(
-                    argument()?,
-                    limit.map(|limit| self.translator.check(&result.data_type, limit)),
-                ),
-                AggregateFunction::Min => Function::Min(argument()?),
-                AggregateFunction::Max => Function::Max(argument()?),
-                _ => {
-                    return Err(Error::internal(
-                        "an aggregate was placed on the GPU that cannot run there",
-                    ));
-                }
-            };
-            calls.push(Call { function, result: translate::field(result) });
-        }
-        Ok(calls)
-    }
-}
-
-impl GroupTable {
-    fn new(run: &Run, node: &Node, reduce: &Reduce) -> Result<GroupTable> {
         let mut step = Step::new("Reduce");
-        let mut keys = Vec::new();
+        let (mut keys, mut texts) = (Vec::new(), Vec::new());
         for (var, expr) in &reduce.keys {
             // The key may go by the name of its own column, which is already defined.
             let field = match expr.as_var() == Some(*var) {
-                true => run.translator.column(&mut step, "key", expr)?,
-                false => run.translator.define(&mut step, *var, "key", expr)?,
+                true => self.translator.column(&mut step, "key", expr)?,
+                false => self.translator.define(&mut step, *var, "key", expr)?,
             };
-            keys.push(Argument { field, range: translate::range(expr.range()) });
+            let parts = integer_keys(
+                &mut step,
+                Argument { field: field.clone(), range: translate::range(expr.range()) },
+            );
+            if matches!(field.class, Class::Text(_)) {
+                texts.push((field.clone(), text_from_keys(&parts, field.class)));
+            }
+            keys.extend(parts);
         }
-        let calls = run.calls(&mut step, reduce)?;
+        let in_passes = reduce.aggregates.iter().any(is_distinct);
+        let mut inputs = Vec::new();
+        let calls = reduce
+            .aggregates
+            .iter()
+            .map(|aggregate| self.call(&mut step, &mut inputs, aggregate, in_passes));
+        let calls = calls.collect::<Result<Vec<_>>>()?;
 
-        let (groups, rows) = (node.estimated_rows, node.inputs[0].estimated_rows);
-        let few_groups = groups <= FEW_GROUPS.min(rows / 64.0);
-        let (mut layout, mut slots) =
-            (GroupLayout::new(&keys, &calls, false), GroupLayout::direct_slots(&keys));
-        let words = slots.saturating_mul(layout.stride.into());
-        let dense = slots <= ALWAYS_DIRECT_SLOTS || slots as f64 <= DIRECT_SLOTS_PER_ROW * rows;
-        // Few groups in a large direct table would contend for its words.
-        let hashed = !keys.is_empty()
-            && words > TILE_TABLE_WORDS.into()
-            && (!dense || few_groups || words > run.max_table_words());
-        if hashed {
-            layout = GroupLayout::new(&keys, &calls, true);
-            slots = ((2.0 * groups) as u64)
-                .max(MIN_HASHED_SLOTS)
-                .min(run.max_table_words() / u64::from(layout.stride));
+        let estimate =
+            Estimate { rows: node.inputs[0].estimated_rows, groups: node.estimated_rows };
+        let counters = self.counters(node, monitor::Stage::Main);
+        let mut table = GroupTable::new(self, &keys, &calls, estimate, &counters)?;
+        if !in_passes {
+            table.step = step;
+            self.drive(&input, None, &mut table)?;
+        } else {
+            let mut sets = Vec::new();
+            for (index, input) in inputs.iter().enumerate().filter(|(_, input)| input.distinct) {
+                let value = integer_keys(&mut step, input.value.clone());
+                let estimate = Estimate { groups: estimate.rows, ..estimate };
+                let set =
+                    GroupTable::new(self, &[&keys[..], &value].concat(), &[], estimate, &counters)?;
+                sets.push((index, value, set));
+            }
+            let has_plain = inputs.iter().any(|input| !input.distinct);
+            table.step =
+                pass(&inputs, |_, input| (!input.distinct).then(|| input.value.field.expr()));
+            if let ([(.., set)], false) = (&mut sets[..], has_plain) {
+                set.step = step;
+                self.drive(&input, None, set)?;
+            } else {
+                let plain = inputs.iter().filter(|input| !input.distinct).map(|input| &input.value);
+                let mut fields: Vec<Field> = Vec::new();
+                for argument in keys.iter().chain(plain).chain(sets.iter().flat_map(|set| &set.1)) {
+                    if !fields.iter().any(|known| known.var == argument.field.var) {
+                        fields.push(argument.field.clone());
+                    }
+                }
+                let mut to_each = |rows: Rows| {
+                    let tables =
+                        sets.iter_mut().map(|(.., set)| set).chain(has_plain.then_some(&mut table));
+                    tables.into_iter().try_for_each(|table| self.feed(&[rows.part()], &[], table))
+                };
+                let mut input = input;
+                let stage = Stage::new(step, fields.clone(), estimate.rows);
+                input.stages.push(Stage { booking: Booking::within(&counters), ..stage });
+                self.drive(&input, None, &mut Collect::new(&fields, &mut to_each))?;
+            }
+            for (chosen, value, set) in sets {
+                // Of a text only its being there is counted, which its length tells.
+                table.step =
+                    pass(&inputs, |index, _| (index == chosen).then(|| value[0].field.expr()));
+                let fields = keys.iter().chain(&value[..1]).map(|key| key.field.clone()).collect();
+                let stage = Stage {
+                    booking: Booking::within(&counters),
+                    ..Stage::new(set.read(), fields, estimate.rows)
+                };
+                self.feed(&[set.part(stage)], &[], &mut table)?;
+            }
         }
-        let counters = run.counters(node, monitor::Stage::Main);
-        counters.note(if hashed { "hashed" } else { "direct" });
-        let memory = run.zeroed("groups", slots * u64::from(layout.stride), &counters)?;
-        Ok(GroupTable { layout, hashed, few_groups, memory, slots, groups: 0, step, counters })
+        let mut groups = table.read();
+        groups.defines.extend(texts);
+        Ok(vec![table.part(self.main_stage(node, groups))])
     }
 
-    /// The stage that the sink needs before it, and the sink.
-    fn ending(&self) -> (Stage, shaders::Sink) {
-        let mut stage = self.stage(self.step.clone());
-        let sink =
-            self.layout.sink(&mut stage.step, &self.memory, self.slots as u32, self.few_groups);
-        (stage, sink)
-    }
-
-    fn stage(&self, step: Step) -> Stage {
-        Stage { booking: Booking::within(&self.counters), ..Stage::new(step, Vec::new(), 0.0) }
-    }
-
-    /// Runs `parts` into the table, until `done` says false.
-    fn fold(
+    fn call<'a>(
         &self,
-        run: &Run,
-        parts: &[Part],
-        stages: &[&Stage],
-        done: &mut dyn FnMut(Outcome) -> Result<bool>,
-    ) -> Result<()> {
-        let (last, sink) = self.ending();
-        run.launch_each(parts, &[stages, &[&last]].concat(), &sink, done)
-    }
-
-    fn accept(&mut self, outcomes: &[Outcome]) -> Result<()> {
-        for outcome in outcomes {
-            outcome.accept()?;
-            self.groups += u64::from(outcome.status(abi::STATUS_NEW_KEYS));
-        }
-        Ok(())
-    }
-
-    /// Folds `parts` into the empty table. False if that proved too small, and was replaced.
-    fn try_whole(&mut self, run: &Run, parts: &[Part], stages: &[&Stage]) -> Result<bool> {
-        let rows: u64 = parts.iter().map(Part::rows).sum();
-        let (mut outcomes, mut full) = (Vec::new(), false);
-        self.fold(run, parts, stages, &mut |outcome| {
-            // The long searches of a nearly full table can also exhaust a driver's loops.
-            let gave_up = [abi::STATUS_TABLE_FULL, abi::STATUS_CUT_SHORT]
-                .map(|word| outcome.status(word))
-                != [0, 0];
-            full |= gave_up && self.slots < 2 * rows;
-            if !full {
-                outcome.check()?;
-            }
-            outcomes.push(outcome);
-            Ok(!full)
-        })?;
-        if !full {
-            return self.accept(&outcomes).map(|()| true);
-        }
-        let total = |count: fn(&Outcome) -> u64| outcomes.iter().map(count).sum::<u64>() as f64;
-        let arriving = rows as f64 * total(Outcome::rows_out) / total(Outcome::rows_in);
-        let slots = ((2.0 * arriving) as u64).clamp(2 * self.slots, MAX_GROWTH * self.slots);
-        self.replace(run, self.slots + 1, slots)?;
-        Ok(false)
-    }
-
-    /// Puts an empty table in this one's place, of `wanted` slots or at least `needed`.
-    fn replace(&mut self, run: &Run, needed: u64, wanted: u64) -> Result<()> {
-        let stride = u64::from(self.layout.stride);
-        self.slots = wanted.min(run.max_table_words() / stride);
-        if self.slots < needed {
-            let limits = run.limits();
-            return Err(match needed * stride * 4 > limits.budget_bytes / 2 {
-                true => GpuError::OverBudget {
-                    needed_bytes: needed * stride * 4,
-                    budget_bytes: limits.budget_bytes,
+        step: &mut Step,
+        inputs: &mut Vec<Input<'a>>,
+        aggregate: &'a Aggregate,
+        in_passes: bool,
+    ) -> Result<Call> {
+        let (expr, distinct) = (aggregate.args.first(), is_distinct(aggregate));
+        let known =
+            inputs.iter().position(|input| input.expr == expr && input.distinct == distinct);
+        if known.is_none() {
+            let mut value = match expr {
+                Some(expr) => Argument {
+                    field: self.translator.column(step, "argument", expr)?,
+                    range: translate::range(expr.range()),
                 },
-                false => limits.too_large("the table of these groups"),
+                None => Argument {
+                    field: step.define("one", shaders::Expr::literal(1, Class::I32)),
+                    range: shaders::Range { min: 1, max: 1 },
+                },
+            };
+            let mut folded = value.clone();
+            if in_passes {
+                let is_text = matches!(value.field.class, Class::Text(_));
+                if is_text && !distinct {
+                    value.field = text_keys(step, &value.field, 0).remove(0).field;
+                }
+                let class = if is_text { Class::I32 } else { value.field.class };
+                folded.field = Field::of("argument", &shaders::Expr::new(Op::Null, [], class));
             }
-            .into());
+            inputs.push(Input { expr, distinct, value, folded });
         }
-        self.memory = run.zeroed("groups", self.slots * stride, &self.counters)?;
-        Ok(())
-    }
-
-    /// Moves the groups to a table that `groups` would fill at most half of.
-    fn grow(&mut self, run: &Run, groups: u64) -> Result<()> {
-        let (old, old_slots) = (self.memory.clone(), self.slots);
-        self.replace(run, 2 * groups, 4 * groups)?;
-        let (step, sink) = self.layout.rehash(&old, &self.memory, self.slots as u32);
-        let part = Part::ready(self.stage(step), old_slots, 1.0);
-        run.launch_all(&[part], &[], &sink)
+        let argument = inputs[known.unwrap_or(inputs.len() - 1)].folded.clone();
+        let result = &aggregate.result;
+        let limit = types::limit(&result.data_type).filter(|_| aggregate.checked);
+        let function = match aggregate.function {
+            AggregateFunction::CountRows | AggregateFunction::Count => {
+                Function::Count(argument.field)
+            }
+            AggregateFunction::Sum => Function::Sum(
+                argument,
+                limit.map(|limit| self.translator.check(&result.data_type, limit)),
+            ),
+            AggregateFunction::Min => Function::Min(argument),
+            AggregateFunction::Max => Function::Max(argument),
+            _ => {
+                return Err(Error::internal(
+                    "an aggregate was placed on the GPU that cannot run there",
+                ));
+            }
+        };
+        Ok(Call { function, result: self.translator.field(result) })
     }
 }
 
-impl Sink for GroupTable {
-    fn bindings(&self) -> usize {
-        self.memory.pieces()
-    }
-
-    fn works(&self) -> bool {
-        true
-    }
-
-    // A larger table may take more bindings, so after one the rows are fed anew.
-    fn absorb(&mut self, run: &Run, parts: &[Part], stages: &[&Stage]) -> Result<()> {
-        if !self.hashed {
-            let (last, sink) = self.ending();
-            return run.launch_all(parts, &[stages, &[&last]].concat(), &sink);
-        }
-        if self.groups == 0 {
-            return if self.try_whole(run, parts, stages)? {
-                Ok(())
-            } else {
-                run.feed(parts, stages, self)
-            };
-        }
-        let spare =
-            (run.max_table_words() / u64::from(self.layout.stride) / 2).saturating_sub(self.groups);
-        let lots = part::split(parts, self.groups.max(MIN_LOT_ROWS).min(spare / 2));
-        for (index, lot) in lots.iter().enumerate() {
-            if 2 * (self.groups + lot.rows()) > self.slots {
-                self.grow(run, self.groups + lot.rows())?;
-                return run.feed(&lots[index..], stages, self);
-            }
-            let mut outcomes = Vec::new();
-            self.fold(run, &lots[index..=index], stages, &mut |outcome| {
-                outcomes.push(outcome);
-                Ok(true)
-            })?;
-            self.accept(&outcomes)?;
-        }
-        Ok(())
-    }
+/// The step of one pass into the main table: each input is its `value`, or else NULL.
+fn pass(inputs: &[Input], value: impl Fn(usize, &Input) -> Option<shaders::Expr>) -> Step {
+    let define = |(index, input): (usize, &Input)| {
+        let null = || shaders::Expr::new(Op::Null, [], input.folded.field.class);
+        (input.folded.field.clone(), value(index, input).unwrap_or_else(null))
+    };
+    Step { defines: inputs.iter().enumerate().map(define).collect(), ..Step::new("Reduce") }
 }

@@ -1,15 +1,17 @@
-//! A scan: a part for each segment that has chunks left after skipping.
+//! A scan: a part for each run of rows that lies in one slab of every column, less the chunks
+//! that were skipped.
 
 use std::sync::Arc;
 
 use hashbrown::HashMap;
-use penstock_shaders::{Expr, Field, Op, Step};
-use penstock_storage::{Chunk, ChunkId};
+use penstock_shaders::layout::Slab;
+use penstock_shaders::{Class, Expr, Field, Op, Step};
+use penstock_storage::{Chunk, ChunkId, ColumnId};
 
+use super::Run;
 use super::feed::{Booking, Stage};
 use super::part::{Origin, Part, Span};
-use super::{Run, translate};
-use crate::gpu::columns::{ColumnScan, Segment, Wanted};
+use crate::gpu::columns::{ColumnScan, Segment, Segments, Wanted};
 use crate::monitor::Counters;
 use crate::monitor::Stage::{Decompress, Main, Read, UploadColumns};
 use crate::plan::{Node, Scan, ScanSource};
@@ -21,59 +23,85 @@ const LARGE_SEGMENT_ROWS: u64 = 1 << 17;
 
 pub struct SegmentScan {
     table: Arc<TableScan>,
+    /// Of the common cut, whose blocks the spans count.
     segment: Arc<Segment>,
 }
 
 struct TableScan {
     title: String,
     output: Vec<Field>,
-    sources: Vec<(ScanSource, Option<Arc<ColumnDictionary>>)>,
+    /// `None` for the row id.
+    columns: Vec<Option<StoredColumn>>,
     chunks: HashMap<ChunkId, Arc<Chunk>>,
     estimated_rows: f64,
     /// From the disk to the kernel.
     counters: [Arc<Counters>; 4],
 }
 
+struct StoredColumn {
+    id: ColumnId,
+    segments: Segments,
+    dictionary: Option<Arc<ColumnDictionary>>,
+}
+
+fn segment_of(segments: &[Arc<Segment>], row_id: u64) -> &Arc<Segment> {
+    &segments[segments.partition_point(|segment| segment.first_row_id() <= row_id) - 1]
+}
+
 impl Run<'_> {
     pub(super) fn scan(&self, node: &Node, scan: &Scan) -> Result<Vec<Part>> {
         let table = self.statement.table(&scan.table)?;
-        let source = |&source: &ScanSource| match source {
-            ScanSource::Codes(column) => {
-                let dictionary = self.statement.tables.dictionary(table, column)?;
-                let missing = || Error::internal("a column is scanned as codes and has none");
-                Ok((source, Some(dictionary.ok_or_else(missing)?)))
-            }
-            _ => Ok((source, None)),
+        let output = self.translator.fields(&node.output);
+        let cut = |text| self.gpu.columns.segments(table, text, self.limits());
+        let column = |(source, field): (&ScanSource, &Field)| {
+            let (id, dictionary) = match *source {
+                ScanSource::RowId => return Ok(None),
+                ScanSource::Column(id) => (id, None),
+                ScanSource::Codes(id) => {
+                    let missing = || Error::internal("a column is scanned as codes and has none");
+                    (id, Some(self.statement.tables.dictionary(table, id)?.ok_or_else(missing)?))
+                }
+            };
+            let segments = cut(matches!(field.class, Class::Text(_)).then_some(id));
+            Ok(Some(StoredColumn { id, segments, dictionary }))
         };
         let chunks = crate::table::scanned_chunks(table, &scan.chunks);
-        let rows: u64 = chunks.iter().map(|placed| u64::from(placed.chunk.rows)).sum();
+        let all_rows: u64 = chunks.iter().map(|placed| u64::from(placed.chunk.rows)).sum();
         let shared = Arc::new(TableScan {
             title: format!("Scan of {}", scan.table.name),
-            output: translate::fields(&node.output),
-            sources: scan.sources.iter().map(source).collect::<Result<_>>()?,
+            columns: scan.sources.iter().zip(&output).map(column).collect::<Result<_>>()?,
+            output,
             chunks: chunks.into_iter().map(|placed| (placed.chunk.id, placed.chunk)).collect(),
             estimated_rows: node.estimated_rows,
             counters: [Read, Decompress, UploadColumns, Main]
                 .map(|stage| self.counters(node, stage)),
         });
+
+        let common = cut(None);
+        let cuts = shared.columns.iter().flatten().map(|column| &column.segments).chain([&common]);
+        let mut ends: Vec<u64> =
+            cuts.flat_map(|cut| cut.iter().map(|s| s.first_row_id())).collect();
+        ends.push(table.rows());
+        ends.sort_unstable();
+        ends.dedup();
         let mut parts = Vec::new();
-        for segment in self.gpu.columns.segments(table, self.limits()).iter() {
-            let extents =
-                segment.extents.iter().filter(|extent| shared.chunks.contains_key(&extent.chunk));
-            let spans = extents.map(|extent| Span {
-                first_block: extent.first_block,
-                rows: extent.rows.into(),
-                position: extent.first_row_id,
+        for &[start, end] in ends.array_windows() {
+            let segment = segment_of(&common, start);
+            let extents = &segment.extents[segment.extent_of(start)..=segment.extent_of(end - 1)];
+            let wanted = extents.iter().filter(|extent| shared.chunks.contains_key(&extent.chunk));
+            let spans = wanted.map(|extent| {
+                let position = extent.first_row_id.max(start);
+                let rows = end.min(extent.first_row_id + u64::from(extent.rows)) - position;
+                Span { first_block: segment.block_of(position), rows, position }
             });
             let scan = SegmentScan { table: shared.clone(), segment: segment.clone() };
-            let part = Part {
+            let mut part = Part {
                 origin: Origin::Segment(Arc::new(scan)),
                 spans: spans.collect(),
                 share: 0.0,
             };
-            parts.extend(
-                (part.rows() > 0).then(|| Part { share: part.rows() as f64 / rows as f64, ..part }),
-            );
+            part.share = part.rows() as f64 / all_rows as f64;
+            parts.extend((part.rows() > 0).then_some(part));
         }
         Ok(parts)
     }
@@ -85,7 +113,7 @@ impl SegmentScan {
     }
 
     pub fn bindings(&self) -> usize {
-        self.table.sources.iter().filter(|(source, _)| *source != ScanSource::RowId).count()
+        self.table.columns.iter().flatten().count()
     }
 
     /// Skipping has no say in this, so other literals give the same kernel.
@@ -95,38 +123,38 @@ impl SegmentScan {
 
     /// The stage that decodes `spans`, once their columns are on the device.
     pub(super) fn open(&self, run: &Run, spans: &[Span]) -> Result<Stage> {
-        let (table, extents) = (&*self.table, &self.segment.extents);
-        let wanted = |span: &Span| {
-            let index =
-                extents.partition_point(|extent| extent.first_block <= span.first_block) - 1;
-            Wanted { index, chunk: table.chunks[&extents[index].chunk].clone() }
-        };
-        let wanted: Vec<Wanted> = spans.iter().map(wanted).collect();
-        let [read, decompress, upload, main] = &table.counters;
+        let table = &*self.table;
         let mut step = Step::new(&table.title);
-        for (field, (source, dictionary)) in table.output.iter().zip(&table.sources) {
-            let op = match *source {
-                ScanSource::RowId => Op::Position,
-                ScanSource::Column(column) | ScanSource::Codes(column) => {
-                    let (name, dictionary, statement) =
-                        (&*field.name, dictionary.as_deref(), run.statement);
-                    let scan = ColumnScan {
-                        name,
-                        column,
-                        dictionary,
-                        statement,
-                        read,
-                        decompress,
-                        upload,
-                    };
-                    Op::Decode(scan.slab(run.gpu, &self.segment, &wanted)?)
-                }
+        for (field, column) in table.output.iter().zip(&table.columns) {
+            let op = match column {
+                Some(column) => Op::Decode(self.slab(run, &field.name, column, spans)?),
+                None => Op::Position,
             };
             let mut value = Expr::new(op, [], field.class);
             value.nullable &= field.nullable;
             step.defines.push((field.clone(), value));
         }
-        let booking = Booking { emits: table.counters.to_vec(), ..Booking::within(main) };
+        let booking =
+            Booking { emits: table.counters.to_vec(), ..Booking::within(&table.counters[3]) };
         Ok(Stage { booking, ..Stage::new(step, table.output.clone(), table.estimated_rows) })
+    }
+
+    fn slab(&self, run: &Run, name: &str, column: &StoredColumn, spans: &[Span]) -> Result<Slab> {
+        let segment = segment_of(&column.segments, spans[0].position);
+        let wanted = |span: &Span| {
+            let index = segment.extent_of(span.position);
+            Wanted { index, chunk: self.table.chunks[&segment.extents[index].chunk].clone() }
+        };
+        let [read, decompress, upload, _] = &self.table.counters;
+        let (dictionary, statement) = (column.dictionary.as_deref(), run.statement);
+        let scan =
+            ColumnScan { name, column: column.id, dictionary, statement, read, decompress, upload };
+        let mut slab =
+            scan.slab(run.gpu, segment, &spans.iter().map(wanted).collect::<Vec<_>>())?;
+        if let Some(heap) = &mut slab.heap {
+            heap.block_shift =
+                segment.block_of(spans[0].position).wrapping_sub(spans[0].first_block);
+        }
+        Ok(slab)
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use datafusion::arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, make_array};
-use datafusion::arrow::array::{ArrayData, AsArray};
+use datafusion::arrow::array::{ArrayData, AsArray, StringViewBuilder};
 use datafusion::arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
 use datafusion::arrow::datatypes::DataType;
 use futures::StreamExt;
@@ -19,7 +19,8 @@ use tokio::task::JoinSet;
 use super::collect::{Collect, Rows};
 use super::feed::Stage;
 use super::part::Origin;
-use super::{Pipeline, Run, Source, translate};
+use super::translate::Translator;
+use super::{Pipeline, Run, Source};
 use crate::gpu::device::Command;
 use crate::monitor::Stage::{Download, Upload};
 use crate::plan::Node;
@@ -41,7 +42,7 @@ impl Run<'_> {
         max_rows: Option<u64>,
         consume: &mut dyn FnMut(Rows) -> Result<()>,
     ) -> Result<()> {
-        let layout = Arc::new(RowLayout::new(&translate::fields(&node.output)));
+        let layout = Arc::new(RowLayout::new(&self.translator.fields(&node.output)));
         let stride = layout.stride as usize;
         let max_rows =
             self.batch_rows(layout.stride).min(max_rows.unwrap_or(u64::MAX)).min(UPLOAD_ROWS)
@@ -117,8 +118,9 @@ impl Run<'_> {
     /// Runs `root` and sends its rows to the reader.
     pub(super) fn download(&self, root: &Node) -> Result<()> {
         let mut pipeline = self.pipeline(root)?;
-        let mut fields = translate::fields(&root.output);
-        let ordinal = if fields.is_empty() { None } else { number_rows(&mut pipeline) };
+        let mut fields = self.translator.fields(&root.output);
+        let ordinal =
+            if fields.is_empty() { None } else { number_rows(&self.translator, &mut pipeline) };
         fields.extend(ordinal.clone());
         // Ordinals count within a batch of the source, so no later kernel may split one.
         let outputs = pipeline.stages.iter().map(|stage| &stage.output).chain([&fields]);
@@ -184,9 +186,9 @@ impl Run<'_> {
 }
 
 /// Has each row carry its place in the source, if the pipeline would lose an order that it has.
-fn number_rows(pipeline: &mut Pipeline) -> Option<Field> {
+fn number_rows(translator: &Translator, pipeline: &mut Pipeline) -> Option<Field> {
     let source_output = match &pipeline.source {
-        Source::Host(node) => translate::fields(&node.output),
+        Source::Host(node) => translator.fields(&node.output),
         Source::Device(parts) => match &parts.first()?.origin {
             Origin::Segment(scan) => scan.output().to_vec(),
             Origin::Ready(_) => return None,
@@ -227,6 +229,13 @@ fn to_words(layout: &RowLayout, batch: &RecordBatch) -> Vec<u32> {
         let rows = words.chunks_exact_mut(stride);
         if let Some(truths) = array.as_boolean_opt() {
             rows.zip(truths.values()).for_each(|(row, truth)| row[offset] = truth.into());
+        } else if let Some(texts) = array.as_string_view_opt() {
+            for (row, text) in rows.zip(texts) {
+                let text = text.unwrap_or_default().as_bytes();
+                row[offset] = text.len() as u32;
+                bytemuck::cast_slice_mut(&mut row[offset + 1..offset + size])[..text.len()]
+                    .copy_from_slice(text);
+            }
         } else {
             let data = array.to_data();
             let values =
@@ -268,6 +277,18 @@ fn to_array(
     });
     let values = match column.field.class {
         Class::Bool => return Ok(Arc::new(BooleanArray::new(bits(column.offset, 0), nulls))),
+        Class::Text(_) => {
+            let mut texts = StringViewBuilder::with_capacity(order.len());
+            for (index, row) in rows.enumerate() {
+                let bytes = &bytemuck::cast_slice(&row[1..])[..row[0] as usize];
+                let text =
+                    str::from_utf8(bytes).map_err(|_| Error::internal("a text is not UTF-8"))?;
+                texts.append_option(
+                    nulls.as_ref().is_none_or(|nulls| nulls.is_valid(index)).then_some(text),
+                );
+            }
+            return Ok(Arc::new(texts.finish()));
+        }
         Class::I32 => Buffer::from_vec(rows.map(|row| row[0]).collect()),
         Class::I64 => {
             Buffer::from_vec(rows.map(|row| bytemuck::cast::<_, i64>([row[0], row[1]])).collect())

@@ -2,27 +2,31 @@
 
 use datafusion::arrow::datatypes::DataType;
 use parking_lot::Mutex;
-use penstock_shaders::{self as shaders, Check, Class, Op, Step, abi};
+use penstock_shaders::{self as shaders, Check, Class, Op, Pattern, Step, TextOp, abi};
 
+use crate::gpu::text::{self, TextBounds};
 use crate::plan::{self, Arithmetic, Comparison, DatePart, ExprOp, Value};
 use crate::{Error, Result};
 
 /// Also remembers what each failure code means.
-#[derive(Default)]
 pub struct Translator {
+    bounds: TextBounds,
     overflowing: Mutex<Vec<DataType>>,
 }
 
 const FIRST_OVERFLOW_CODE: u32 = abi::DIVISION_BY_ZERO + 1;
 
-/// Placement keeps text and opaque values off the device.
-pub fn class(class: plan::Class) -> Class {
+/// `bound` is asked only of text. Placement keeps the rest off the device.
+fn class(class: plan::Class, bound: impl FnOnce() -> Option<u32>) -> Class {
     match class {
         plan::Class::Bool => Class::Bool,
         plan::Class::I32 | plan::Class::F32 => Class::I32,
         plan::Class::I64 | plan::Class::F64 => Class::I64,
         plan::Class::I128 => Class::I128,
-        plan::Class::Text | plan::Class::Opaque => unreachable!("{class:?} on the GPU"),
+        plan::Class::Text => {
+            Class::Text(bound().expect("text on the GPU has a bound").div_ceil(4) as u16)
+        }
+        plan::Class::Opaque => unreachable!("opaque values on the GPU"),
     }
 }
 
@@ -34,16 +38,28 @@ pub fn range(range: plan::Range) -> shaders::Range {
     shaders::Range { min: range.min, max: range.max }
 }
 
-pub fn fields<'a>(fields: impl IntoIterator<Item = &'a plan::Field>) -> Vec<shaders::Field> {
-    fields.into_iter().map(field).collect()
-}
-
-pub fn field(field: &plan::Field) -> shaders::Field {
-    let (name, nullable) = (field.name.as_str().into(), field.facts.nullable);
-    shaders::Field { var: var(field.var), name, class: class(field.class()), nullable }
-}
-
 impl Translator {
+    pub fn new(bounds: TextBounds) -> Translator {
+        Translator { bounds, overflowing: Mutex::default() }
+    }
+
+    pub fn fields<'a>(
+        &self,
+        fields: impl IntoIterator<Item = &'a plan::Field>,
+    ) -> Vec<shaders::Field> {
+        fields.into_iter().map(|field| self.field(field)).collect()
+    }
+
+    pub fn field(&self, field: &plan::Field) -> shaders::Field {
+        let (name, nullable) = (field.name.as_str().into(), field.facts.nullable);
+        let class = class(field.class(), || self.bounds.var(field.var));
+        shaders::Field { var: var(field.var), name, class, nullable }
+    }
+
+    pub fn class(&self, expr: &plan::Expr) -> Class {
+        class(expr.class(), || self.bounds.expr(expr))
+    }
+
     pub fn check(&self, data_type: &DataType, limit: plan::Range) -> Check {
         let mut types = self.overflowing.lock();
         let index = types.iter().position(|known| known == data_type).unwrap_or_else(|| {
@@ -87,11 +103,13 @@ impl Translator {
     }
 
     pub fn expr(&self, expr: &plan::Expr) -> Result<shaders::Expr> {
-        let args = expr.args.iter().map(|arg| self.expr(arg)).collect::<Result<_>>()?;
+        // A call's other arguments are literals that its operation holds.
+        let count = if matches!(expr.op, ExprOp::Call(_)) { 1 } else { expr.args.len() };
+        let args = expr.args.iter().take(count).map(|arg| self.expr(arg)).collect::<Result<_>>()?;
         let mut result = shaders::Expr {
             op: op(expr)?,
             args,
-            class: class(expr.class()),
+            class: self.class(expr),
             nullable: expr.facts.nullable,
             check: None,
             checks_divisor: expr.may_divide_by_zero(),
@@ -99,7 +117,7 @@ impl Translator {
         if expr.checked {
             if !matches!(result.op, Op::Arithmetic(_) | Op::RoundedRatio { .. } | Op::Convert) {
                 let exact = shaders::Expr { class: Class::I128, ..result };
-                result = shaders::Expr::new(Op::Convert, [exact], class(expr.class()));
+                result = shaders::Expr::new(Op::Convert, [exact], self.class(expr));
             }
             result.check = Some(self.check(&expr.data_type, expr.limit()));
         }
@@ -111,6 +129,7 @@ fn op(expr: &plan::Expr) -> Result<Op> {
     Ok(match &expr.op {
         ExprOp::Column(column) => Op::Column(var(*column)),
         ExprOp::Literal(Value::Null) => Op::Null,
+        ExprOp::Literal(Value::Text(text)) => Op::Text(TextOp::Literal(text.clone())),
         ExprOp::Literal(value) => Op::Literal(bits(value, expr.class())?),
         ExprOp::Arithmetic(operation) => Op::Arithmetic(match operation {
             Arithmetic::Add => shaders::Arithmetic::Add,
@@ -134,6 +153,14 @@ fn op(expr: &plan::Expr) -> Result<Op> {
             Comparison::Greater => shaders::Comparison::Greater,
             Comparison::GreaterOrEqual => shaders::Comparison::GreaterOrEqual,
         }),
+        ExprOp::InList(values) if expr.args[0].class() == plan::Class::Text => {
+            let text = |value: &Value| {
+                if let Value::Text(text) = value { Some(text.clone()) } else { None }
+            };
+            Op::Text(TextOp::InList(
+                values.iter().map(text).collect::<Option<_>>().ok_or_else(misplaced)?,
+            ))
+        }
         ExprOp::InList(values) => Op::InList {
             values: values
                 .iter()
@@ -155,12 +182,16 @@ fn op(expr: &plan::Expr) -> Result<Op> {
             DatePart::DayOfYear => shaders::DatePart::DayOfYear,
         }),
         ExprOp::Lookup(table) => Op::Lookup(table.clone()),
-        ExprOp::ToFloat { .. } | ExprOp::Like(_) | ExprOp::Decode | ExprOp::Call(_) => {
-            return Err(Error::internal(
-                "an expression was placed on the GPU that cannot run there",
-            ));
+        ExprOp::Like(pattern) => {
+            Op::Text(TextOp::Like(Pattern::new(pattern).ok_or_else(misplaced)?.into()))
         }
+        ExprOp::Call(_) => Op::Text(text::call(expr).ok_or_else(misplaced)?),
+        ExprOp::ToFloat { .. } | ExprOp::Decode => return Err(misplaced()),
     })
+}
+
+fn misplaced() -> Error {
+    Error::internal("an expression was placed on the GPU that cannot run there")
 }
 
 fn bits(value: &Value, class: plan::Class) -> Result<i128> {
@@ -171,6 +202,6 @@ fn bits(value: &Value, class: plan::Class) -> Result<i128> {
             (f64::from_bits(bits) as f32).to_bits().into()
         }
         Value::Float(bits) => bits.into(),
-        _ => return Err(Error::internal("a constant was placed on the GPU that has no bits")),
+        _ => return Err(misplaced()),
     })
 }

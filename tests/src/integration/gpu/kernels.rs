@@ -19,7 +19,7 @@ fn memory(name: &str, pieces: usize) -> Memory {
 fn column(scan: &mut Step, name: &str, max: i128, nullable: bool) -> Argument {
     let range = Range { min: 0, max };
     let format = SlabFormat { width: max.ilog2() + 1, nullable };
-    let slab = Slab { memory: memory(name, 1), format, bases_word: 4096 };
+    let slab = Slab { memory: memory(name, 1), format, bases_word: 4096, heap: None };
     Argument { field: scan.define(name, Expr::new(Op::Decode(slab), [], range.class())), range }
 }
 
@@ -90,7 +90,10 @@ fn a_join_into_hashed_groups() {
     join.defines.extend(payload.load(&memory("payload", 2), &located.slot));
 
     let key = Argument { field: customer, range: Range { min: 0, max: 1 << 40 } };
-    let calls = [call(Function::CountRows, Class::I64), call(Function::Max(price), Class::I32)];
+    let calls = [
+        call(Function::Count(price.field.clone()), Class::I64),
+        call(Function::Max(price), Class::I32),
+    ];
     let mut reduce = Step::new("Reduce");
     let sink = GroupLayout::new(&[key], &calls, true).sink(
         &mut reduce,

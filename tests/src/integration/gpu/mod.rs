@@ -5,6 +5,7 @@ mod columns;
 mod kernels;
 mod operators;
 mod scheduling;
+mod text;
 
 use penstock::arrow::array::{ArrayRef, RecordBatch, RecordBatchIterator};
 use penstock::{Connection, Database, GpuStatistics, Result};

@@ -151,3 +151,27 @@ fn empty_inputs() {
         pair.agree(&format!("SELECT a.v, b.v FROM t a {kind} JOIN nothing b USING (dense)"));
     }
 }
+
+#[test]
+fn distinct_aggregates() {
+    for settings in [&[], SMALL_DEVICE, UNFUSED] {
+        let mut pair = Pair::open(settings);
+        create(&mut pair, "t", 9000, 1);
+        pair.agree("SELECT count(DISTINCT far_repeated) FROM t");
+        pair.agree("SELECT v, count(DISTINCT repeated), sum(DISTINCT repeated) FROM t GROUP BY v");
+        let mixed = "count(DISTINCT v), count(*), sum(v), sum(DISTINCT far_repeated), min(far)";
+        pair.agree(&format!("SELECT v, {mixed} FROM t GROUP BY v"));
+        pair.agree(&format!("SELECT {mixed} FROM t WHERE dense * v < 0"));
+    }
+}
+
+#[test]
+fn in_tells_null_from_false() {
+    let mut pair = Pair::open(&[]);
+    create(&mut pair, "t", 900, 1);
+    for condition in ["dense < 40", "dense < 60", "dense * 2 = 100", "dense * v < 0"] {
+        pair.agree(&format!(
+            "SELECT dense, repeated IN (SELECT v FROM t WHERE {condition}) FROM t"
+        ));
+    }
+}
