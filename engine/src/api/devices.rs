@@ -55,7 +55,7 @@ impl Devices {
             DeviceChoice::Gpu => Some(self.open_in(self.open.lock().entry(settings.gpu.clone()).or_default(), &settings.gpu)?),
             DeviceChoice::Auto => self.worthwhile(root, &settings.gpu, snapshot, threads),
         };
-        place(root, gpu.as_deref());
+        place(root, gpu.as_deref(), snapshot);
         Ok(gpu)
     }
 
@@ -86,7 +86,7 @@ impl Devices {
             slot.is_useless = true;
             return None;
         };
-        place(root, Some(&gpu));
+        place(root, Some(&gpu), snapshot);
         let on_gpu = cost(root, snapshot, Some(&gpu), threads);
         if on_gpu.hot >= on_cpu {
             return None;
