@@ -1,4 +1,4 @@
-//! The producers that compute nothing: constant rows, a series, Top and UnionAll.
+//! The producers that compute nothing: constant rows, a series, Top, UnionAll and Shared.
 
 use std::sync::Arc;
 
@@ -84,6 +84,11 @@ pub(super) fn lower(node: &Node, statement: &Arc<Statement>) -> Result<Arc<dyn P
                 let (input, partition) = &parts[part];
                 input.select(input.producer.clone().stream(*partition))
             })
+        }
+        Op::Shared { id, ref sources } => {
+            let (plan, producer) = super::shared::lower(id, statement)?;
+            let input = Selected { producer, positions: plan.positions(sources.iter().copied())?, schema };
+            flow(node, statement, input.producer.partitions(), move |partition| input.select(input.producer.clone().stream(partition)))
         }
         _ => return Err(Error::internal("not a producer that computes nothing")),
     })

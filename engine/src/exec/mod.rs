@@ -5,6 +5,7 @@
 
 pub mod carrier;
 pub mod flow;
+mod shared;
 mod statement;
 pub mod text;
 
@@ -17,6 +18,7 @@ use futures::stream::{self, BoxStream};
 use futures::{FutureExt, SinkExt, StreamExt};
 use tokio::task::JoinSet;
 
+pub use shared::SharedPlans;
 pub use statement::{Cancellation, Statement};
 
 use crate::plan::{Device, Node, Op};
@@ -48,7 +50,7 @@ pub fn lower(node: &Node, statement: &Arc<Statement>) -> Result<Arc<dyn Producer
         | Op::Reduce(_)
         | Op::Gather(_) => cpu::lower(node, statement),
         Op::Sort { .. } | Op::Window(_) | Op::Files(_) => borrowed::lower(node, statement),
-        Op::Values(_) | Op::Statistics { .. } | Op::Series { .. } | Op::Top { .. } | Op::UnionAll(_) => {
+        Op::Values(_) | Op::Statistics { .. } | Op::Shared { .. } | Op::Series { .. } | Op::Top { .. } | Op::UnionAll(_) => {
             flow::lower(node, statement)
         }
     }

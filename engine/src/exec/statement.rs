@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use penstock_storage::{Snapshot, Table};
 
+use super::SharedPlans;
 use crate::gpu::Gpu;
 use crate::monitor::NodeTree;
 use crate::plan::TableRef;
@@ -20,6 +21,7 @@ pub struct Statement {
     pub cancellation: Cancellation,
     pub nodes: Arc<NodeTree>,
     pub tables: Arc<TableCache>,
+    pub shared: SharedPlans,
     /// Present if any node is placed on it.
     pub gpu: Option<Arc<Gpu>>,
     /// Never sends. It hangs up when the last task has let go of the statement.

@@ -164,6 +164,7 @@ fn stages(node: &Node) -> Vec<(Stage, &'static str, Device)> {
         }
         Op::Window(_) => either("Window", "CpuWindow"),
         Op::UnionAll(_) => "UnionAll",
+        Op::Shared { .. } => "SharedResult",
     };
     vec![(Stage::Main, main, node.device)]
 }
@@ -177,6 +178,7 @@ fn comment(node: &Node) -> String {
         Op::Scan(scan) => scan.table.to_string(),
         Op::Gather(gather) => gather.table.to_string(),
         Op::Statistics { table, .. } => table.to_string(),
+        Op::Shared { id, .. } => format!("result {}", id + 1),
         Op::Files(files) => files.pattern.clone(),
         Op::Join(join) => match join.kind {
             JoinKind::Inner if join.keys.is_empty() && join.residual.is_none() => "cross",

@@ -2,11 +2,24 @@
 
 use hashbrown::HashSet;
 
-use crate::plan::{Callee, Comparison, Expr, ExprOp, JoinKey, Node, Var};
+use crate::plan::{Callee, Comparison, Expr, ExprOp, JoinKey, Node, Value, Var};
+use crate::sql::semantics::fold;
 
 /// Whether the condition may be tried on any rows, any number of times.
 pub fn is_movable(condition: &Expr) -> bool {
     !condition.can_fail() && !condition.is_volatile()
+}
+
+/// `condition` with some columns replaced by their definitions, and simplified by what those show.
+pub fn restated(condition: Expr, definition: &impl Fn(Var) -> Option<Expr>) -> Expr {
+    let trimmed = condition.substitute(definition).rewrite(&mut |mut part| {
+        if let (ExprOp::InList(values), Some(range)) = (&mut part.op, part.args.first().and_then(|arg| arg.facts.range)) {
+            let is_possible = |value: &&Value| matches!(value, Value::Int(value) if range.contains(*value));
+            *values = values.iter().filter(is_possible).cloned().collect();
+        }
+        part
+    });
+    fold(trimmed)
 }
 
 /// The terms of `condition`, with those that every arm of an OR shares taken out of it.

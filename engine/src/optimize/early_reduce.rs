@@ -72,6 +72,14 @@ impl Optimizer<'_> {
     }
 }
 
+/// Makes a count, sum, least or greatest value combine the results of its own kind in `parts`.
+pub fn combine(total: &mut Aggregate, parts: &Field) {
+    if is_count(total) {
+        total.function = AggregateFunction::Sum;
+    }
+    total.args = vec![parts.expr()];
+}
+
 fn is_count(aggregate: &Aggregate) -> bool {
     matches!(aggregate.function, AggregateFunction::CountRows | AggregateFunction::Count)
 }
@@ -129,10 +137,7 @@ fn install(mut early: Node, reduce: &mut Reduce, joined: &mut Node, side: usize)
         *expr = expr.clone().substitute(&renamed);
     }
     for (total, part) in reduce.aggregates.iter_mut().zip(&partial.aggregates) {
-        if is_count(total) {
-            total.function = AggregateFunction::Sum;
-        }
-        total.args = vec![part.result.expr()];
+        combine(total, &part.result);
     }
     let input = joined.inputs.remove(side);
     joined.estimated_rows =

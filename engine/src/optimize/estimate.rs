@@ -65,7 +65,15 @@ impl Estimates {
                 self.join_rows(&join.kind, &join.keys, join.residual.as_ref(), probe, build)
             }
             Op::Top { fetch: Some(rows), .. } | Op::Sort { limit: Some(rows), .. } => input_rows.min(*rows as f64),
-            Op::UnionAll(_) => node.inputs.iter().map(|input| input.estimated_rows).sum(),
+            Op::UnionAll(sources) => {
+                for (position, field) in node.output.iter().enumerate() {
+                    // The inputs of a union mostly draw on one domain.
+                    let domains = sources.iter().map(|vars| self.domains.get(&vars[position]).copied());
+                    let widest = domains.into_iter().try_fold(1.0, |widest, domain| Some(f64::max(widest, domain?)));
+                    self.domains.extend(widest.map(|widest| (field.var, widest)));
+                }
+                node.inputs.iter().map(|input| input.estimated_rows).sum()
+            }
             _ => input_rows,
         };
         node.estimated_rows = rows.clamp(1.0, 1e30);

@@ -1,25 +1,27 @@
-//! Groups by a table's row id in place of its columns, where one of those is unique.
+//! Groups by a table's row id in place of its texts.
 //!
 //! `GROUP BY c.id, c.name, c.address` then hashes one integer, and fetches the texts once for each
-//! group, or only for the groups that a top-k keeps.
+//! group, or only for the groups that a top-k keeps. Unless one of the columns is unique, rows may
+//! look alike, and a second Reduce combines their groups.
 
 use penstock_storage::{BLOCK_ROWS, ColumnId, Table};
 
 use super::defer::{Stored, stored_column};
+use super::early_reduce::combine;
 use super::{Optimizer, wrap};
 use crate::monitor::Counters;
-use crate::plan::{Class, Expr, Field, Gather, Node, Op, Var};
+use crate::plan::{Aggregate, AggregateFunction, Class, Expr, Field, Gather, Node, Op, Var};
 use crate::{Result, table};
 
-/// Reading a column to prove it unique is worth it for a Reduce of one row to this many of its own.
-const PROOF_ROWS_PER_GROUPED_ROW: f64 = 32.0;
-/// The proof takes a bit for each value of the column's range.
+/// For a Reduce of fewer rows than this share of the table, neither proof nor rewrite would pay.
+const TABLE_ROWS_PER_GROUPED_ROW: f64 = 32.0;
+/// Proving a column unique takes a bit for each value of the column's range.
 const PROOF_BITS_PER_ROW: u128 = 64;
 
 /// A group key that is a stored column.
 struct Key {
-    /// Its names above and below the Reduce.
-    var: Var,
+    /// Its place among the keys, and its name in the input.
+    position: usize,
     input: Var,
     class: Class,
     stored: Stored,
@@ -29,43 +31,79 @@ impl Optimizer<'_> {
     pub(super) fn group_by_rows(&mut self, node: &mut Node) -> Result<()> {
         node.inputs.iter_mut().try_for_each(|input| self.group_by_rows(input))?;
         let Op::Reduce(reduce) = &node.op else { return Ok(()) };
-        let stored_key = |(var, key): &(Var, Expr)| {
+        let stored_key = |(position, (_, key)): (usize, &(Var, Expr))| {
             let input = key.as_var()?;
             Some(Key {
-                var: *var,
+                position,
                 input,
                 class: key.class(),
                 stored: stored_column(&node.inputs[0], input)?,
             })
         };
-        let mut keys: Vec<Key> = reduce.keys.iter().filter_map(stored_key).collect();
+        let mut keys: Vec<Key> = reduce.keys.iter().enumerate().filter_map(stored_key).collect();
         keys.sort_by_key(|key| key.stored.reading);
-        let mut gathers = Vec::new();
+        let (mut replaced, mut are_unique) = (Vec::new(), true);
         for keys in keys.chunk_by(|a, b| a.stored.reading == b.stored.reading) {
-            if self.suits_row_id(keys, node.inputs[0].estimated_rows)? {
-                gathers.push(self.replace_keys(node, keys));
+            let table = table::find(self.snapshot, &keys[0].stored.table)?;
+            if self.is_bulky(table, keys)?
+                && table.rows() as f64 <= node.inputs[0].estimated_rows * TABLE_ROWS_PER_GROUPED_ROW
+            {
+                let is_unique = self.has_unique(table, keys)?;
+                // A table that is grouped by itself has a row id for every row.
+                if is_unique
+                    || reduce.aggregates.iter().all(is_combinable) && has_join(&node.inputs[0])
+                {
+                    are_unique &= is_unique;
+                    replaced.push(keys);
+                }
             }
         }
+        let second = (!are_unique).then(|| self.second_reduce(node));
+        let Op::Reduce(reduce) = &node.op else { return Ok(()) };
+        let vars: Vec<Var> = reduce.keys.iter().map(|(var, _)| *var).collect();
+        let gathers: Vec<_> =
+            replaced.into_iter().map(|keys| self.replace_keys(node, keys, &vars)).collect();
         for (gather, fields) in gathers {
             wrap(node, |groups| groups.under(Op::Gather(gather)));
             node.output.extend(fields);
         }
+        if let Some(second) = second {
+            wrap(node, |groups| Node { inputs: vec![groups], ..second });
+        }
         Ok(())
     }
 
-    /// Whether these keys of one scan include a text without codes, and a unique integer.
-    fn suits_row_id(&self, keys: &[Key], grouped_rows: f64) -> Result<bool> {
-        let table = table::find(self.snapshot, &keys[0].stored.table)?;
-        if table.rows() as f64 > grouped_rows * PROOF_ROWS_PER_GROUPED_ROW {
-            return Ok(false);
+    /// Gives the columns of a Reduce new names, and returns one that groups them again under the old.
+    fn second_reduce(&mut self, first: &mut Node) -> Node {
+        let mut second = Node::new(first.op.clone(), Vec::new(), std::mem::take(&mut first.output));
+        let (Op::Reduce(parts), Op::Reduce(totals)) = (&mut first.op, &mut second.op) else {
+            return second;
+        };
+        for ((var, key), (_, again)) in parts.keys.iter_mut().zip(&mut totals.keys) {
+            let field = Field::of(self.vars.fresh(), "key", key);
+            (*var, *again) = (field.var, field.expr());
+            first.output.push(field);
         }
-        let mut is_bulky = false;
+        for (part, total) in parts.aggregates.iter_mut().zip(&mut totals.aggregates) {
+            part.result.var = self.vars.fresh();
+            combine(total, &part.result);
+            first.output.push(part.result.clone());
+        }
+        second
+    }
+
+    /// Whether these keys include a text without codes.
+    fn is_bulky(&self, table: &Table, keys: &[Key]) -> Result<bool> {
         for key in keys.iter().filter(|key| key.class == Class::Text) {
-            is_bulky = is_bulky || self.tables.dictionary(table, key.stored.column)?.is_none();
+            if self.tables.dictionary(table, key.stored.column)?.is_none() {
+                return Ok(true);
+            }
         }
-        for key in
-            keys.iter().filter(|key| is_bulky && matches!(key.class, Class::I32 | Class::I64))
-        {
+        Ok(false)
+    }
+
+    fn has_unique(&self, table: &Table, keys: &[Key]) -> Result<bool> {
+        for key in keys.iter().filter(|key| matches!(key.class, Class::I32 | Class::I64)) {
             if self.is_unique(table, key.stored.column)? {
                 return Ok(true);
             }
@@ -99,19 +137,38 @@ impl Optimizer<'_> {
         Ok(seen.iter().map(|word| u128::from(word.count_ones())).sum::<u128>() == rows)
     }
 
-    /// Makes a Reduce group by the row id of `keys`. Returns what gathers them again.
-    fn replace_keys(&mut self, node: &mut Node, keys: &[Key]) -> (Gather, Vec<Field>) {
+    /// Makes a Reduce group by the row id of `keys`, and returns what gathers them again. `vars`
+    /// are the names of all its keys.
+    fn replace_keys(
+        &mut self,
+        node: &mut Node,
+        keys: &[Key],
+        vars: &[Var],
+    ) -> (Gather, Vec<Field>) {
         let row_id = self.carry_row_id(&mut node.inputs[0], keys[0].input);
         let group = Field { var: self.vars.fresh(), ..row_id.clone() };
-        let is_replaced = |var: Var| keys.iter().any(|key| key.var == var);
+        let is_replaced = |var: Var| keys.iter().any(|key| vars[key.position] == var);
         if let Op::Reduce(reduce) = &mut node.op {
             reduce.keys.retain(|(var, _)| !is_replaced(*var));
             reduce.keys.push((group.var, row_id.expr()));
         }
         let fields = node.output.extract_if(.., |field| is_replaced(field.var)).collect();
-        let columns = keys.iter().map(|key| (key.var, key.stored.column)).collect();
+        let columns = keys.iter().map(|key| (vars[key.position], key.stored.column)).collect();
         let gather = Gather { table: keys[0].stored.table.clone(), row_id: group.var, columns };
         node.output.push(group);
         (gather, fields)
     }
+}
+
+/// Whether its results for parts of a group cannot fail, and give that for the whole.
+fn is_combinable(aggregate: &Aggregate) -> bool {
+    let is_plain = !matches!(
+        aggregate.function,
+        AggregateFunction::WideAverage { .. } | AggregateFunction::Borrowed { .. }
+    );
+    is_plain && !aggregate.distinct && !aggregate.checked
+}
+
+fn has_join(node: &Node) -> bool {
+    matches!(node.op, Op::Join(_)) || node.inputs.iter().any(has_join)
 }

@@ -12,10 +12,12 @@ mod group_by_row;
 mod join_order;
 mod join_region;
 mod key_filter;
+mod merge;
 mod pack;
 pub mod place;
 mod prune;
 mod push_down;
+mod share;
 mod skip;
 mod statistics;
 
@@ -50,6 +52,7 @@ pub fn optimize(plan: Plan, snapshot: &Snapshot, tables: &TableCache) -> Result<
     optimizer.encode_text(&mut root)?;
     optimizer.pack_keys(&mut root);
     prune::prune(&mut root, &returned);
+    optimizer.share_subplans(&mut root);
     Ok(Plan::new(root, columns, optimizer.vars))
 }
 

@@ -2,15 +2,18 @@
 
 use hashbrown::HashSet;
 
-use super::conditions::{add_required, is_movable, sink, split_keys, terms};
+use super::conditions::{add_required, is_movable, restated, sink, split_keys, terms};
 use super::join_order::{BUILD_COST, PROBE_COST};
 use super::{Optimizer, skip};
-use crate::plan::{Expr, Join, JoinKey, JoinKind, Node, Op, Var};
+use crate::plan::{Expr, Field, Join, JoinKey, JoinKind, Node, Op, Var};
 use crate::{Result, table};
 
 impl Optimizer<'_> {
     /// `node`, emitting only the rows that meet `conditions`, which stand in their written order.
     pub(super) fn push_down(&mut self, mut node: Node, conditions: Vec<Expr>) -> Result<Node> {
+        if conditions.iter().any(|condition| condition.as_literal().is_some() && condition.as_bool() != Some(true)) {
+            return Ok(self.estimates.estimated(Node::new(Op::Values(Vec::new()), Vec::new(), node.output)));
+        }
         let mut required = HashSet::new();
         conditions.iter().for_each(|condition| add_required(condition, &mut required));
         tighten_outer_join(&mut node, &required);
@@ -32,6 +35,7 @@ impl Optimizer<'_> {
                 !condition.any(&|part| part.as_var().is_some_and(|var| !window.partition.contains(&var)))
             }),
             Op::Top { .. } => return self.top(node, conditions),
+            Op::UnionAll(_) => return self.union_all(node, conditions),
             _ => (Vec::new(), conditions),
         };
         let inputs = std::mem::take(&mut node.inputs).into_iter();
@@ -56,6 +60,26 @@ impl Optimizer<'_> {
             scan.chunks = kept.iter().map(|chunk| chunk.id).collect();
         }
         Ok(self.filtered(node, conditions))
+    }
+
+    /// Each input meets the conditions by itself, and is dropped if it plainly cannot.
+    fn union_all(&mut self, mut union: Node, conditions: Vec<Expr>) -> Result<Node> {
+        let Op::UnionAll(sources) = &mut union.op else { return Ok(union) };
+        let mut kept = Vec::new();
+        for (input, vars) in std::mem::take(&mut union.inputs).into_iter().zip(std::mem::take(sources)) {
+            let source = |var| {
+                let position = union.output.iter().position(|field| field.var == var)?;
+                input.field(vars[position]).map(Field::expr)
+            };
+            let own = conditions.iter().flat_map(|condition| restated(condition.clone(), &source).into_conjuncts()).collect();
+            kept.push((self.push_down(input, own)?, vars));
+        }
+        kept.retain(|(input, _)| !is_empty(input));
+        (union.inputs, *sources) = kept.into_iter().unzip();
+        if union.inputs.is_empty() {
+            union.op = Op::Values(Vec::new());
+        }
+        Ok(self.estimates.estimated(union))
     }
 
     /// Cuts before computing, and tells a sort how many rows are wanted.
@@ -86,6 +110,14 @@ impl Optimizer<'_> {
         let (probe, build) = (self.push_down(probe, for_probe)?, self.push_down(build, for_build)?);
         let joined = oriented_join(join.kind, probe, build, join.keys, own);
         Ok(self.filtered(joined, above))
+    }
+}
+
+fn is_empty(node: &Node) -> bool {
+    match &node.op {
+        Op::Values(rows) => rows.is_empty(),
+        Op::Transform(_) | Op::Filter(_) => is_empty(&node.inputs[0]),
+        _ => false,
     }
 }
 
@@ -148,7 +180,7 @@ fn through(conditions: Vec<Expr>, defined: &[(Var, Expr)], passes_others: bool) 
         // A Transform changes no row, so there a condition may follow all those before it.
         let may_move = is_movable(&condition) || passes_others && above.is_empty();
         if may_move && !is_blocked {
-            below.push(condition.substitute(&|var| definition(var).cloned()));
+            below.extend(restated(condition, &|var| definition(var).cloned()).into_conjuncts());
         } else {
             above.push(condition);
         }

@@ -69,6 +69,9 @@ pub enum Op {
     Window(Window),
     /// For each input, its columns in the order of the output. Their classes may be narrower.
     UnionAll(Vec<Vec<Var>>),
+    /// Reads a subplan that is computed once. Of the nodes with one `id`, the first has it as its
+    /// input and the others have none. `sources` are its columns, in the order of the output.
+    Shared { id: u32, sources: Vec<Var> },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

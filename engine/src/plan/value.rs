@@ -17,7 +17,7 @@ use super::types;
 use crate::{Error, Result};
 
 /// A constant of the class that its expression or column has.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Value {
     Null,
     Bool(bool),

@@ -8,6 +8,9 @@ use super::{Buffer, Lane, Mask};
 /// The rows in one turn of a loop with bounds checks, which the compiler does not unroll itself.
 pub const UNROLL: usize = 8;
 
+/// How many rows ahead a loop asks for the memory that it will need.
+pub const PREFETCH_ROWS: usize = 16;
+
 /// Compiles each function once for every instruction set that we tell apart.
 macro_rules! vectorized {
     ($($function:item)*) => {$(
@@ -59,6 +62,16 @@ vectorized! {
         }
     }
 
+    /// Overwrites the `values` whose bit is set with those of `others`.
+    pub fn blend<T: Copy>(values: &mut [T], others: &[T], bits: &[u64]) {
+        let halves: &[u32] = bytemuck::cast_slice(bits);
+        for ((values, others), &bits) in values.chunks_mut(32).zip(others.chunks(32)).zip(halves) {
+            for (row, (value, &other)) in values.iter_mut().zip(others).enumerate() {
+                *value = std::hint::select_unpredictable(bits >> row & 1 == 1, other, *value);
+            }
+        }
+    }
+
     /// The least and the greatest value; `(MAX, MIN)` of none.
     pub fn min_max<T: Lane>(values: &[T]) -> (T, T) {
         let (mut min, mut max) = (T::MAX, T::MIN);
@@ -107,9 +120,9 @@ pub fn count_from(first: u32, len: usize) -> Buffer<u32> {
     numbers
 }
 
-/// Asks for the cache line of `value`, without waiting for it.
+/// Asks for the cache line where `value` starts, without waiting for it.
 #[inline(always)]
-pub fn prefetch<T>(value: &T) {
+pub fn prefetch<T: ?Sized>(value: &T) {
     #[cfg(target_arch = "x86_64")]
     {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};

@@ -94,7 +94,7 @@ fn checked<T: Lane>(
         }
     };
     // No sum or product overflows with a zero on its right.
-    finish(program, values, valid, b)
+    finish(program, values, valid, |row| b[row] == zero)
 }
 
 /// The results, or the first row that is not NULL and has none.
@@ -119,11 +119,11 @@ fn finish<T: Lane>(
     program: &Program,
     values: Result<Buffer<T>, usize>,
     valid: Option<Mask>,
-    divisors: &[T],
+    divides_by_zero: impl Fn(usize) -> bool,
 ) -> Result<Vector> {
     let result = match values {
         Ok(values) => Vector::of(values, valid),
-        Err(row) if divisors[row] == T::default() => return Err(Error::DivisionByZero),
+        Err(row) if divides_by_zero(row) => return Err(Error::DivisionByZero),
         Err(_) => return Err(Error::overflow(&program.data_type)),
     };
     if let Some(limit) = program.limit {
@@ -141,50 +141,40 @@ pub fn check_range(vector: &Vector, limit: Range, data_type: &DataType) -> Resul
     if is_outside { Err(Error::overflow(data_type)) } else { Ok(()) }
 }
 
-pub(super) fn rounded_ratio(
-    program: &Program,
-    product: Option<Class>,
-    args: [Arc<Vector>; 3],
-) -> Result<Vector> {
-    let valid = Mask::common(args.iter().map(|arg| arg.valid.as_ref()));
-    let (rows, guard) = (args[0].len(), valid.as_ref());
-    if product.is_some_and(|class| class <= Class::I64) {
-        let args = args.map(|arg| arg.into_class(Class::I64));
-        let [a, b, divisor] = args.each_ref().map(|arg| arg.lanes::<i64>());
-        let values = each_row(rows, guard, |row| narrow_ratio(a[row], b[row], divisor[row]));
-        return finish(program, values, valid, divisor);
+pub(super) fn rounded_ratio(program: &Program, args: [Arc<Vector>; 3]) -> Result<Vector> {
+    fn in_class<T: Lane>(program: &Program, args: [Arc<Vector>; 3]) -> Result<Vector> {
+        let valid = Mask::common(args.iter().map(|arg| arg.valid.as_ref()));
+        let [a, b, divisor] = args.each_ref().map(|arg| arg.lanes::<T>());
+        let values = each_row(a.len(), valid.as_ref(), |row| {
+            ratio(a[row].into(), b[row].into(), divisor[row].into())
+        });
+        finish(program, values, valid, |row| divisor[row] == T::default())
     }
-    let args = args.map(|arg| arg.into_class(Class::I128));
-    let [a, b, divisor] = args.each_ref().map(|arg| arg.lanes::<i128>());
-    let values = each_row(rows, guard, |row| {
-        narrow_ratio(a[row], b[row], divisor[row]).or_else(|| {
-            let product = i256::from_i128(a[row]).wrapping_mul(i256::from_i128(b[row]));
-            rounded_quotient(product, divisor[row])
-        })
-    });
-    finish(program, values, valid, divisor)
+    if program.args.iter().all(|arg| arg.class <= Class::I64) {
+        in_class::<i64>(program, args.map(|arg| arg.into_class(Class::I64)))
+    } else {
+        in_class::<i128>(program, args.map(|arg| arg.into_class(Class::I128)))
+    }
 }
 
-/// `None` also if the product does not fit `T`.
-#[inline]
-fn narrow_ratio<T: Lane>(a: T, b: T, divisor: T) -> Option<T> {
-    let product = a.checked_mul(b)?;
-    let quotient = product.checked_div(divisor)?;
-    let remainder = product.wrapping_sub(quotient.wrapping_mul(divisor));
-    quotient.checked_add(T::truncate(rounding(remainder.into(), divisor.into())))
+/// `a * b / divisor`, rounded half away from zero, in as few bits as these values need.
+#[inline(always)]
+fn ratio(a: i128, b: i128, divisor: i128) -> Option<i128> {
+    let size = divisor.unsigned_abs();
+    let product = a.unsigned_abs().checked_mul(b.unsigned_abs());
+    let Some(raised) = product.and_then(|product| product.checked_add(size / 2)) else {
+        return rounded_quotient(i256::from_i128(a).wrapping_mul(i256::from_i128(b)), divisor);
+    };
+    let quotient = match (u64::try_from(raised), u64::try_from(size)) {
+        (Ok(raised), Ok(size)) => raised.checked_div(size)?.into(),
+        _ => i128::try_from(raised.checked_div(size)?).ok()?,
+    };
+    Some(if a ^ b ^ divisor < 0 { -quotient } else { quotient })
 }
 
 /// `dividend / divisor`, rounded half away from zero, if that fits 128 bits.
 pub fn rounded_quotient(dividend: i256, divisor: i128) -> Option<i128> {
-    let wide_divisor = i256::from_i128(divisor);
-    let quotient = dividend.checked_div(wide_divisor)?;
-    let remainder = dividend.wrapping_sub(quotient.wrapping_mul(wide_divisor)).as_i128();
-    quotient.to_i128()?.checked_add(rounding(remainder, divisor))
-}
-
-/// What rounding adds to a truncated quotient.
-#[inline]
-fn rounding(remainder: i128, divisor: i128) -> i128 {
-    let is_half_or_more = 2 * remainder.unsigned_abs() >= divisor.unsigned_abs();
-    if is_half_or_more { remainder.signum() * divisor.signum() } else { 0 }
+    let half = i256::from_parts(divisor.unsigned_abs() / 2, 0);
+    let raised = dividend.checked_add(if dividend.is_negative() { -half } else { half })?;
+    raised.checked_div(i256::from_i128(divisor))?.to_i128()
 }

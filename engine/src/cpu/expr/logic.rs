@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Program;
 use super::compare::{as_range_test, overlap};
 use crate::Result;
-use crate::cpu::data::{Batch, Buffer, Mask, Picks, Vector};
+use crate::cpu::data::{Batch, Buffer, Lane, Mask, Picks, Vector, loops, with_lane};
 use crate::plan::Expr;
 
 /// Conditions that must all hold, with the bounds on one value joined into one range test.
@@ -62,7 +62,31 @@ fn run_guarded(condition: &Program, wanted: &Mask, batch: &mut Batch) -> Result<
     Ok(Arc::new(Vector::of_bools(value.bools().spread(picks.rows(), rows), valid)))
 }
 
+/// Up to this cost, computing every branch for every row is cheaper than sorting rows into branches.
+const BLENDED_CASE_COST: usize = 48;
+
+/// Lays each branch over those after it.
+fn blended_case<T: Lane>(program: &Program, batch: &mut Batch) -> Result<Arc<Vector>> {
+    let (branches, otherwise) = program.args.as_chunks::<2>();
+    let otherwise = otherwise[0].run(batch)?.into_class(program.class);
+    let (mut values, mut valid) =
+        (Buffer::copy_of(otherwise.lanes::<T>()), otherwise.valid.clone());
+    for [when, then] in branches.iter().rev() {
+        let (taken, then) = (when.holds(batch)?, then.run(batch)?.into_class(program.class));
+        loops::blend(&mut values, then.lanes(), taken.words());
+        if valid.is_some() || then.valid.is_some() {
+            let others = taken.not().within(valid.as_ref());
+            valid = taken.within(then.valid.as_ref()).or(&others).unless_full();
+        }
+    }
+    Ok(Arc::new(Vector::of(values, valid)))
+}
+
 pub fn case(program: &Program, batch: &mut Batch) -> Result<Arc<Vector>> {
+    let is_number = program.class.is_integer() || program.class.is_float();
+    if is_number && !program.effort.can_fail && program.effort.cost <= BLENDED_CASE_COST {
+        return with_lane!(program.class, T => blended_case::<T>(program, batch));
+    }
     let mut open = Mask::filled(batch.rows(), true);
     let mut parts: Vec<(Buffer<u32>, Arc<Vector>)> = Vec::new();
     for branch in program.args.chunks(2) {

@@ -76,9 +76,7 @@ enum Kernel {
     /// An array of one text or opaque value.
     Entry(ArrayRef),
     Arithmetic(Arithmetic),
-    RoundedRatio {
-        product: Option<Class>,
-    },
+    RoundedRatio,
     Convert,
     ToFloat {
         scale: i8,
@@ -143,7 +141,7 @@ impl Program {
             Kernel::Null | Kernel::Bool(_) | Kernel::Number(_) | Kernel::Connective { .. } => 0,
             Kernel::Call(_) => 200,
             Kernel::Like(_) => 100,
-            Kernel::Column(_) | Kernel::Entry(_) | Kernel::RoundedRatio { .. } => 30,
+            Kernel::Column(_) | Kernel::Entry(_) | Kernel::RoundedRatio => 30,
             Kernel::Arithmetic(Arithmetic::Add | Arithmetic::Subtract | Arithmetic::Multiply) => 2,
             Kernel::Arithmetic(_) | Kernel::ToFloat { .. } => 20,
             Kernel::Case | Kernel::DatePart(_) | Kernel::Lookup(_) => 8,
@@ -191,9 +189,7 @@ impl Program {
                 float::arithmetic(*op, &*arg(0)?, &*arg(1)?, &self.data_type)?
             }
             Kernel::Arithmetic(op) => arithmetic::binary(self, *op, batch)?,
-            Kernel::RoundedRatio { product } => {
-                arithmetic::rounded_ratio(self, *product, [arg(0)?, arg(1)?, arg(2)?])?
-            }
+            Kernel::RoundedRatio => arithmetic::rounded_ratio(self, [arg(0)?, arg(1)?, arg(2)?])?,
             Kernel::Convert => {
                 let value = arg(0)?;
                 if let Some(limit) = self.limit {
@@ -257,7 +253,7 @@ impl Kernel {
                 &class.carrier(&expr.data_type),
             )?),
             ExprOp::Arithmetic(op) => Kernel::Arithmetic(*op),
-            ExprOp::RoundedRatio => Kernel::RoundedRatio { product: expr.product_class() },
+            ExprOp::RoundedRatio => Kernel::RoundedRatio,
             ExprOp::Convert => Kernel::Convert,
             ExprOp::ToFloat { scale } => Kernel::ToFloat { scale: *scale },
             ExprOp::FloatKey => Kernel::FloatKey,

@@ -26,14 +26,18 @@ fn any_range(random: &mut Random) -> Range {
     random.pick(&[limit, Range::new(1, limit.max), Range::new(limit.min, 0)])
 }
 
-/// Runs `expr`, whose arguments are constants and columns numbered by their position.
-fn run(expr: &Expr, rows: &[Vec<Option<i128>>]) -> Result<Vec<Option<i128>>> {
+/// `args` are constants, and columns numbered by their position.
+fn batch_of(args: &[Expr], rows: &[Vec<Option<i128>>]) -> Batch {
     let mut batch = Batch::new(rows.len());
-    for (place, arg) in expr.args.iter().enumerate() {
+    for (place, arg) in args.iter().enumerate() {
         let values: Vec<_> = rows.iter().map(|row| row[place]).collect();
         batch.add(Var(place as u32), integers(&values, arg.class()));
     }
-    Ok(values_of(&*Program::new(expr)?.run(&mut batch)?))
+    batch
+}
+
+fn run(expr: &Expr, rows: &[Vec<Option<i128>>]) -> Result<Vec<Option<i128>>> {
+    Ok(values_of(&*Program::new(expr)?.run(&mut batch_of(&expr.args, rows))?))
 }
 
 fn random_args(random: &mut Random, count: u32) -> (Vec<Expr>, Vec<Vec<Option<i128>>>) {
@@ -130,6 +134,27 @@ fn comparisons_hold_across_classes() {
         check_against(&expr, rows, |args| {
             Some(i256::from(i32::from(holds(comparison, args[0], args[1]))))
         });
+    }
+}
+
+#[test]
+fn a_case_is_the_same_blended_or_by_branches() {
+    let random = &mut Random::new(7);
+    for _ in 0..300 {
+        let (args, rows) = random_args(random, 3);
+        let is_positive =
+            |place: usize| args[place].clone().compare(Comparison::Greater, Expr::integer(0));
+        let branches =
+            vec![is_positive(0), args[1].clone(), is_positive(1), args[2].clone(), args[0].clone()];
+        let mut program = Program::new(&Expr::new(ExprOp::Case, branches, WIDEST)).unwrap();
+        let taken = |row: &Vec<Option<i128>>| {
+            row[(0..2).find(|&when| row[when] > Some(0)).map_or(0, |when| when + 1)]
+        };
+        for can_fail in [false, true] {
+            program.effort.can_fail = can_fail;
+            let found = program.run(&mut batch_of(&args, &rows)).unwrap();
+            assert!(values_of(&found).into_iter().eq(rows.iter().map(taken)));
+        }
     }
 }
 

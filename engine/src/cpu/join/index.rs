@@ -11,10 +11,11 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use rayon::prelude::*;
 
 use super::Keys;
-use super::directory::Directory;
+use super::directory::{Directory, Numbered, number_by_rank};
 use crate::Result;
-use crate::cpu::data::{Buffer, Vector, loops};
-use crate::cpu::keys::{SLAB_ROWS, with_keys};
+use crate::cpu::data::loops::PREFETCH_ROWS;
+use crate::cpu::data::{Buffer, loops};
+use crate::cpu::keys::with_keys;
 use crate::exec::Cancellation;
 
 pub struct Index {
@@ -38,7 +39,7 @@ impl Index {
             Some(usable) => Arc::new(keys.values.take(usable)?),
             None => keys.values,
         };
-        let directory = Directory::new(&keys, probe_rows, cancellation)?;
+        let (directory, mut numbered) = Directory::new(&keys, probe_rows, cancellation)?;
         let mut index = Index { directory, starts: None, rows: None };
         if !finds_rows {
             return Ok(index);
@@ -51,57 +52,20 @@ impl Index {
                 index.rows = usable.as_deref().map(<[u32]>::to_vec);
                 return Ok(index);
             }
+            numbered = number_by_rank(bits, &keys);
         }
-        index.place_rows(&keys, usable.as_deref(), is_unique, cancellation)?;
-        Ok(index)
-    }
-
-    /// A counting sort of the rows by their keys' numbers, on all threads.
-    fn place_rows(
-        &mut self,
-        keys: &Vector,
-        usable: Option<&[u32]>,
-        is_unique: bool,
-        cancellation: &Cancellation,
-    ) -> Result<()> {
-        let numbers_of = |slab: usize| {
-            cancellation.check()?;
-            let part = keys.slice(slab * SLAB_ROWS..keys.len().min((slab + 1) * SLAB_ROWS));
-            Ok(self.directory.find(&Keys { values: Arc::new(part), usable: None }).numbers)
-        };
-        let slabs = (0..keys.len().div_ceil(SLAB_ROWS)).into_par_iter().map(numbers_of);
-        let slabs: Vec<Buffer<u32>> = slabs.collect::<Result<_>>()?;
-        let cursors = (!is_unique).then(|| {
-            // Counting two places up leaves each start right once its cursor has passed its rows.
-            let mut counts = zeroed(self.directory.distinct_keys() + 2);
-            slabs.par_iter().for_each(|numbers| {
-                for run in numbers.chunk_by(u32::eq) {
-                    counts[run[0] as usize + 2].fetch_add(run.len() as u32, Relaxed);
-                }
-            });
-            counts.iter_mut().map(AtomicU32::get_mut).fold(0, |before, count| {
-                *count += before;
-                *count
-            });
-            counts
-        });
+        cancellation.check()?;
+        let cursors =
+            (!is_unique).then(|| first_places(&numbered, index.directory.distinct_keys()));
+        cancellation.check()?;
         let rows = zeroed(keys.len());
-        slabs.par_iter().enumerate().for_each(|(slab, numbers)| {
-            let mut next = slab * SLAB_ROWS;
-            for run in numbers.chunk_by(u32::eq) {
-                let claim = |cursors: &Vec<AtomicU32>| {
-                    cursors[run[0] as usize + 1].fetch_add(run.len() as u32, Relaxed)
-                };
-                for place in &rows[cursors.as_ref().map_or(run[0], claim) as usize..][..run.len()] {
-                    place.store(usable.map_or(next as u32, |usable| usable[next]), Relaxed);
-                    next += 1;
-                }
-            }
-        });
+        numbered
+            .par_iter()
+            .for_each(|part| place_rows(part, cursors.as_deref(), usable.as_deref(), &rows));
         let settled =
             |shared: Vec<AtomicU32>| shared.into_iter().map(AtomicU32::into_inner).collect();
-        (self.starts, self.rows) = (cursors.map(settled), Some(settled(rows)));
-        Ok(())
+        (index.starts, index.rows) = (cursors.map(settled), Some(settled(rows)));
+        Ok(index)
     }
 
     pub fn is_unique(&self) -> bool {
@@ -128,6 +92,52 @@ impl Index {
 
     pub fn rows_at(&self, places: Buffer<u32>) -> Buffer<u32> {
         self.rows.as_ref().map(|rows| loops::take(rows, &places)).unwrap_or(places)
+    }
+}
+
+/// The first half of a counting sort on all threads. Key `n`'s first place is at `n + 1`, so that
+/// once each has served as a cursor for its rows, they are the starts.
+fn first_places(numbered: &[Numbered], distinct_keys: usize) -> Vec<AtomicU32> {
+    let mut counts = zeroed(distinct_keys + 2);
+    numbered.par_iter().for_each(|part| advance(&counts[2..], &part.numbers, |_, _| {}));
+    counts.iter_mut().map(AtomicU32::get_mut).fold(0, |before, count| {
+        *count += before;
+        *count
+    });
+    counts
+}
+
+/// The second half. Without `cursors`, a row's place is its key's number.
+fn place_rows(
+    part: &Numbered,
+    cursors: Option<&[AtomicU32]>,
+    usable: Option<&[u32]>,
+    placed: &[AtomicU32],
+) {
+    let mut places = part.numbers.clone();
+    if let Some(cursors) = cursors {
+        let places = &mut *places;
+        advance(&cursors[1..], &part.numbers, |run, first| {
+            places[run].iter_mut().zip(first..).for_each(|(place, next)| *place = next);
+        });
+    }
+    for (&place, &row) in places.iter().zip(part.rows.iter()) {
+        placed[place as usize].store(usable.map_or(row, |usable| usable[row as usize]), Relaxed);
+    }
+}
+
+/// Adds each run of equal `numbers` to its counter, and passes on the run and the count before it.
+fn advance(counters: &[AtomicU32], numbers: &[u32], mut visit: impl FnMut(Range<usize>, u32)) {
+    let mut start = 0;
+    for run in numbers.chunk_by(u32::eq) {
+        if let Some(&ahead) = numbers.get(start + PREFETCH_ROWS) {
+            loops::prefetch(&counters[ahead as usize]);
+        }
+        visit(
+            start..start + run.len(),
+            counters[run[0] as usize].fetch_add(run.len() as u32, Relaxed),
+        );
+        start += run.len();
     }
 }
 

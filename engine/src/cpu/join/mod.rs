@@ -5,6 +5,7 @@
 
 mod build;
 mod directory;
+mod hashed;
 mod index;
 mod probe;
 mod search;

@@ -6,6 +6,7 @@ use rayon::prelude::*;
 
 use super::SLAB_ROWS;
 use super::membership::{self, WINDOW_WORDS};
+use crate::cpu::data::loops::PREFETCH_ROWS;
 use crate::cpu::data::{Buffer, Lane, Mask, Values, Vector, loops};
 use crate::plan::{Class, Range};
 
@@ -144,7 +145,11 @@ fn set_bits<T: Lane>(words: &[AtomicU32], keys: &[T], min: i32) {
     };
     // Keys often come in order, and then a word's bits are published together.
     let (mut index, mut bits) = (0, 0);
-    for &key in keys {
+    for (row, &key) in keys.iter().enumerate() {
+        if let Some(&ahead) = keys.get(row + PREFETCH_ROWS) {
+            // An atomic operation waits for its own line before the next may start.
+            loops::prefetch(&words[offset_from(ahead, min) as usize / 32]);
+        }
         let offset = offset_from(key, min) as usize;
         if offset / 32 != index {
             publish(index, bits);

@@ -15,7 +15,7 @@ pub(crate) use bits::with_keys;
 pub use bits::{KeyBits, integer_range};
 pub use codec::{KeyCodec, KeyColumn};
 pub use partition::Partitions;
-pub use table::{KeyList, KeyTable, byte_keys, digests, hash_keys};
+pub use table::{KeyList, KeyTable, byte_keys, digests, hash_keys, prefetch_string};
 
 /// The rows that one thread takes at a time where several work through one long vector.
 pub const SLAB_ROWS: usize = 1 << 15;

@@ -10,6 +10,7 @@ use datafusion::arrow::array::{Array, ArrayBuilder, AsArray, BinaryViewArray, Bi
 use foldhash::fast::RandomState;
 
 use super::bits::with_keys;
+use crate::cpu::data::loops::PREFETCH_ROWS;
 use crate::cpu::data::{Buffer, Lane, Values, Vector, loops};
 
 /// Open addressing with linear probing, at most half full. A slot is chosen by a hash's low bits,
@@ -35,9 +36,6 @@ pub enum KeyList {
 /// Seeded anew in each process, so that no data set collides for ever.
 static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
 
-/// How many rows ahead a loop asks for its slots.
-const PREFETCH_ROWS: usize = 16;
-
 /// The keys, if they are byte strings.
 pub fn byte_keys(keys: &Vector) -> Option<&BinaryViewArray> {
     if let Values::Arrow(array) = &keys.values { array.as_binary_view_opt() } else { None }
@@ -50,10 +48,21 @@ pub fn digests(keys: Arc<Vector>) -> Arc<Vector> {
 
 fn digest_strings(strings: &BinaryViewArray) -> Vector {
     let (hasher, mut digests) = (&*HASHER, Buffer::stale(strings.len()));
-    for (digest, string) in digests.iter_mut().zip(strings.bytes_iter()) {
-        *digest = hasher.hash_one(string) as i64;
+    for (row, digest) in digests.iter_mut().enumerate() {
+        // Once rows have been partitioned or joined, their bytes lie anywhere.
+        if row + PREFETCH_ROWS < strings.len() {
+            prefetch_string(strings.value(row + PREFETCH_ROWS));
+        }
+        *digest = hasher.hash_one(strings.value(row)) as i64;
     }
     Vector::of(digests, None)
+}
+
+/// Asks for both ends, which is all of most keys.
+#[inline]
+pub fn prefetch_string(bytes: &[u8]) {
+    loops::prefetch(bytes);
+    loops::prefetch(&bytes[bytes.len().saturating_sub(1)..]);
 }
 
 pub fn hash_keys(keys: &Vector) -> Buffer<u64> {
@@ -183,19 +192,24 @@ impl KeyTable {
         loops::prefetch(&self.slots[hash as usize & (self.slots.len() - 1)]);
     }
 
-    /// The number of the key that has this hash and, if it is a byte string, these `bytes`.
+    /// The bytes of a key; none of an integer.
     #[inline]
-    pub fn find(&self, hash: u64, bytes: &[u8]) -> Option<u32> {
+    pub fn bytes(&self, number: u32) -> &[u8] {
+        match &self.keys {
+            KeyList::Integers(_) => &[],
+            KeyList::Bytes(list) => list.get_value(number as usize),
+        }
+    }
+
+    /// The first number with this hash that `is_wanted`.
+    #[inline]
+    pub fn find(&self, hash: u64, is_wanted: impl Fn(u32) -> bool) -> Option<u32> {
         let last = self.slots.len() - 1;
         let mut index = hash as usize & last;
         loop {
             let slot = self.slots[index];
             let number = slot.entry.checked_sub(1)?;
-            let is_equal = || match &self.keys {
-                KeyList::Integers(_) => true,
-                KeyList::Bytes(list) => list.get_value(number as usize) == bytes,
-            };
-            if slot.hash == hash && is_equal() {
+            if slot.hash == hash && is_wanted(number) {
                 return Some(number);
             }
             index = (index + 1) & last;
