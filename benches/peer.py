@@ -1,9 +1,11 @@
 """DuckDB's side of the benchmark. It writes the figures that `src/figures.rs` describes.
 
 Usage: peer.py load THREADS DATABASE FIGURES TABLE FILES
-       peer.py time THREADS DATABASE FIGURES RUNS QUERIES_AS_JSON
+       peer.py time THREADS DATABASE FIGURES RUNS QUERIES
+       peer.py tpcds-queries QUERIES
 """
 
+import importlib
 import json
 import resource
 import sys
@@ -49,12 +51,14 @@ def time_query(connection: duckdb.DuckDBPyConnection, sql: str) -> float:
 
 def time_queries(threads: str, database: str, runs: str, queries: str) -> dict[str, object]:
     measured = []
-    for number, sql in json.loads(queries):
+    for number, sql in json.loads(Path(queries).read_text(encoding="utf-8")):
         with connect(threads, database) as connection:
             cold = time_query(connection, sql)
             hot = min(time_query(connection, sql) for _ in range(int(runs)))
             result = connection.sql(sql)
-            floats = [at for at, kind in enumerate(result.types) if str(kind) == "DOUBLE"]
+            floats = [
+                at for at, kind in enumerate(result.types) if str(kind) in ("DOUBLE", "FLOAT")
+            ]
             rows = [["NULL" if v is None else str(v) for v in row] for row in result.fetchall()]
         measured.append(
             {
@@ -73,7 +77,18 @@ def time_queries(threads: str, database: str, runs: str, queries: str) -> dict[s
     }
 
 
+def write_tpcds_queries(queries: str) -> None:
+    package = Path(importlib.import_module("duckdb_extension_tpcds").__path__[0])
+    with duckdb.connect() as connection:
+        connection.load_extension(str(next(package.rglob("*.duckdb_extension"))))
+        rows = connection.execute("SELECT query_nr, query FROM tpcds_queries()").fetchall()
+    Path(queries).write_text(json.dumps(rows), encoding="utf-8")
+
+
 def main() -> None:
+    if sys.argv[1] == "tpcds-queries":
+        write_tpcds_queries(sys.argv[2])
+        return
     step, threads, database, figures, first, second = sys.argv[1:]
     run = load if step == "load" else time_queries
     Path(figures).write_text(json.dumps(run(threads, database, first, second)), encoding="utf-8")

@@ -3,24 +3,34 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use penstock_cli::tpch;
-
 use crate::figures::{self, Load};
 use crate::{Options, Result, generate, run};
 
 const PEER: &str = include_str!("../peer.py");
 
-/// A Python that has DuckDB.
-fn python(options: &Options) -> Result<PathBuf> {
-    if let Some(python) = &options.python {
-        return Ok(python.clone());
-    }
-    let environment = options.path("python")?;
+/// The last release whose TPC-DS extension, which holds the queries, is on PyPI.
+const WITH_TPCDS: [&str; 2] = ["duckdb==1.5.5", "duckdb-extension-tpcds==1.5.5"];
+
+/// Makes a Python environment that has `packages`, and returns its Python.
+fn install(environment: PathBuf, packages: &[&str]) -> Result<PathBuf> {
     run(Command::new("python3").args(["-m", "venv"]).arg(&environment))?;
     let python = environment.join(if cfg!(windows) { "Scripts/python" } else { "bin/python" });
-    let install = ["-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--upgrade", "duckdb"];
-    run(Command::new(&python).args(install))?;
+    let install = ["-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--upgrade"];
+    run(Command::new(&python).args(install).args(packages))?;
     Ok(python)
+}
+
+fn python(options: &Options) -> Result<PathBuf> {
+    options.python.clone().map_or_else(|| install(options.path("python")?, &["duckdb"]), Ok)
+}
+
+pub fn tpcds_queries(options: &Options) -> Result<Vec<(usize, String)>> {
+    let file = options.path("tpcds-queries")?;
+    if !file.exists() {
+        let python = install(options.path("python-with-tpcds")?, &WITH_TPCDS)?;
+        run(Command::new(python).args(["-c", PEER, "tpcds-queries"]).arg(&file))?;
+    }
+    Ok(figures::read(&file)?.ok_or("DuckDB left no queries")?)
 }
 
 pub fn load_and_time(options: &Options) -> Result<()> {
@@ -35,7 +45,7 @@ pub fn load_and_time(options: &Options) -> Result<()> {
         std::fs::remove_file(&database)?;
     }
     let (load_figures, mut total) = (options.path("duckdb-load.json")?, Load::default());
-    for table in tpch::TABLES {
+    for table in options.suite.tables() {
         // Files made only for this step go again at once, which keeps a large scale within a small disk.
         let is_kept = generate::folder(options, table)?.exists();
         let files = generate::parquet(options, table)?;
@@ -49,5 +59,7 @@ pub fn load_and_time(options: &Options) -> Result<()> {
     }
     figures::save(&load_figures, &total)?;
     eprintln!("Timing DuckDB");
-    run(peer("time", &figures).arg(options.runs.to_string()).arg(serde_json::to_string(&options.queries())?))
+    let queries = options.path("duckdb-queries")?;
+    figures::save(&queries, &options.queries()?)?;
+    run(peer("time", &figures).arg(options.runs.to_string()).arg(queries))
 }

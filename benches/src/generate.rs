@@ -1,4 +1,4 @@
-//! TPC-H's tables as Parquet files, and its queries as SQL files.
+//! A suite's tables as Parquet files, and its queries as SQL files.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -8,7 +8,6 @@ use penstock::parquet::arrow::ArrowWriter;
 use penstock::parquet::arrow::arrow_writer::ArrowWriterOptions;
 use penstock::parquet::basic::Compression;
 use penstock::parquet::file::properties::WriterProperties;
-use penstock_cli::tpch;
 
 use crate::{Options, Result};
 
@@ -16,11 +15,11 @@ use crate::{Options, Result};
 const ROW_GROUP_ROWS: usize = 128 * 1024;
 
 pub fn everything(options: &Options) -> Result<()> {
-    for table in tpch::TABLES {
+    for table in options.suite.tables() {
         parquet(options, table)?;
     }
-    for (number, sql) in options.queries() {
-        std::fs::write(options.path(&format!("query-{number:02}.sql"))?, format!("{sql};\n"))?;
+    for (number, sql) in options.queries()? {
+        std::fs::write(options.path(&format!("query-{number:02}.sql"))?, format!("{};\n", sql.trim_end().trim_end_matches(';')))?;
     }
     Ok(())
 }
@@ -43,7 +42,7 @@ pub fn parquet(options: &Options, table: &str) -> Result<PathBuf> {
             let path = unfinished.path().join(format!("{part:04}.parquet"));
             scope.spawn(move || write(source, &path))
         };
-        let writers: Vec<_> = tpch::generate(table, options.scale).into_iter().enumerate().map(start).collect();
+        let writers: Vec<_> = options.suite.generate(table, options.scale)?.into_iter().enumerate().map(start).collect();
         writers.into_iter().try_for_each(|writer| writer.join().map_err(|_| "a generator panicked")?)
     })?;
     std::fs::create_dir_all(options.path("parquet")?)?;

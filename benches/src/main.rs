@@ -1,4 +1,4 @@
-//! Times TPC-H on Penstock and on DuckDB, on the same data and the same cores.
+//! Times TPC-H or TPC-DS on Penstock and on DuckDB, on the same data and the same cores.
 //!
 //! Each engine runs in a process of its own and leaves its figures in a file, so the steps can
 //! also run apart, on a machine that gives little time to each.
@@ -7,7 +7,9 @@ mod duckdb;
 mod figures;
 mod generate;
 mod ours;
+mod random;
 mod report;
+mod suite;
 
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
@@ -16,16 +18,18 @@ use clap::Parser;
 use penstock_cli::tpch;
 use penstock_tests::sql_files;
 
+use suite::Suite;
+
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 #[derive(Parser)]
-#[command(about = "Times TPC-H on Penstock and on DuckDB")]
+#[command(about = "Times TPC-H or TPC-DS on Penstock and on DuckDB")]
 enum Step {
     /// Every step: generate Parquet, load and time both engines, and compare them
-    Tpch(Options),
+    All(Options),
     /// Write the tables as Parquet, and the queries as files
     Generate(Options),
     /// Load Penstock, from the Parquet files if they are there and else from the generator
@@ -38,13 +42,17 @@ enum Step {
     Report(Options),
     /// Run the SQL tests in a folder on every profile
     SqlTests { folder: PathBuf },
+    /// Run the random comparison for longer than the tests do
+    Random(random::Options),
 }
 
 #[derive(Clone, clap::Args)]
 struct Options {
+    #[arg(long, value_enum, default_value_t = Suite::Tpch)]
+    suite: Suite,
     #[arg(long, default_value_t = 1.0, value_parser = tpch::parse_scale)]
     scale: f64,
-    /// Where data and figures go. Without it, `tpch` uses a temporary folder
+    /// Where data and figures go. Without it, `all` uses a temporary folder
     #[arg(long)]
     folder: Option<PathBuf>,
     /// Hot runs of each query, of which the fastest counts
@@ -53,8 +61,8 @@ struct Options {
     #[arg(long, value_delimiter = ',', default_value = "cpu,gpu", value_parser = ["cpu", "gpu", "auto"])]
     devices: Vec<String>,
     /// Only these queries
-    #[arg(long, value_delimiter = ',', value_parser = clap::value_parser!(u8).range(1..=22))]
-    queries: Vec<u8>,
+    #[arg(long, value_delimiter = ',')]
+    queries: Vec<usize>,
     /// A setting of Penstock's
     #[arg(long = "set", value_name = "NAME=VALUE")]
     assignments: Vec<String>,
@@ -71,16 +79,16 @@ impl Options {
         Ok(folder.join(name))
     }
 
-    fn queries(&self) -> Vec<(usize, String)> {
-        let is_wanted = |number: &usize| self.queries.is_empty() || self.queries.contains(&(*number as u8));
-        let numbers = penstock_tests::tpch::QUERIES.filter(is_wanted);
-        numbers.map(|number| (number, penstock_tests::tpch::query(number, self.scale))).collect()
+    fn queries(&self) -> Result<Vec<(usize, String)>> {
+        let mut queries = self.suite.queries(self)?;
+        queries.retain(|(number, _)| self.queries.is_empty() || self.queries.contains(number));
+        Ok(queries)
     }
 
     /// Runs one of our steps in a new process, whose peak memory is then that step's alone.
     fn spawn(&self, step: &str, device: &str) -> Result<()> {
         let mut command = Command::new(std::env::current_exe()?);
-        command.args([step, "--devices", device, "--scale", &self.scale.to_string()]);
+        command.args([step, "--suite", self.suite.name(), "--devices", device, "--scale", &self.scale.to_string()]);
         command.args(["--runs", &self.runs.to_string(), "--folder"]).args(&self.folder);
         command.args(self.queries.iter().map(|number| format!("--queries={number}")));
         run(command.args(self.assignments.iter().map(|assignment| format!("--set={assignment}"))))
@@ -126,13 +134,14 @@ fn sql_tests(folder: &std::path::Path) -> Result<()> {
 
 fn main() -> ExitCode {
     let ran = match Step::parse() {
-        Step::Tpch(options) => all_steps(options),
+        Step::All(options) => all_steps(options),
         Step::Generate(options) => generate::everything(&options),
         Step::Load(options) => ours::load(&options),
         Step::Time(options) if options.devices.len() == 1 => ours::time(&options, &options.devices[0]),
         Step::Time(options) => time_each_device(&options),
         Step::Duckdb(options) => duckdb::load_and_time(&options),
         Step::Report(options) => report::print(&options),
+        Step::Random(options) => random::run(&options),
         Step::SqlTests { folder } => sql_tests(&folder),
     };
     ran.inspect_err(|error| eprintln!("ERROR: {error}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)

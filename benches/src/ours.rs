@@ -3,7 +3,6 @@
 use std::time::Instant;
 
 use penstock::{Connection, Database, Settings};
-use penstock_cli::tpch;
 use penstock_tests::texts;
 
 use crate::figures::{self, Load, Query, Run};
@@ -22,16 +21,17 @@ fn connect(options: &Options, device: &str) -> Result<Connection> {
 pub fn load(options: &Options) -> Result<()> {
     eprintln!("Loading Penstock");
     let mut connection = connect(options, "cpu")?;
-    connection.execute(&format!("DROP TABLE IF EXISTS {}", tpch::TABLES.join(", ")))?;
-    let has_files = generate::folder(options, "lineitem")?.exists();
+    let tables = options.suite.tables();
+    connection.execute(&format!("DROP TABLE IF EXISTS {}", tables.join(", ")))?;
+    let has_files = tables.iter().all(|table| generate::folder(options, table).is_ok_and(|folder| folder.exists()));
     let started = Instant::now();
-    if has_files {
-        for table in tpch::TABLES {
+    for table in tables {
+        if has_files {
             let files = generate::folder(options, table)?.join("*.parquet").to_string_lossy().replace('\'', "''");
             connection.execute(&format!("CREATE TABLE {table} AS SELECT * FROM '{files}'"))?;
+        } else {
+            connection.create_table_from(table, options.suite.generate(table, options.scale)?)?;
         }
-    } else {
-        tpch::load(&mut connection, options.scale)?;
     }
     let load = Load {
         seconds: started.elapsed().as_secs_f64(),
@@ -45,7 +45,7 @@ pub fn load(options: &Options) -> Result<()> {
 pub fn time(options: &Options, device: &str) -> Result<()> {
     eprintln!("Timing Penstock with device = {device}");
     let mut run = Run { description: "the CPU".to_owned(), peak_bytes: 0, queries: Vec::new() };
-    for (number, sql) in options.queries() {
+    for (number, sql) in options.queries()? {
         // Opened anew for each query, so that its first run finds nothing cached.
         let mut connection = connect(options, device)?;
         let mut timed = || -> Result<f64> {

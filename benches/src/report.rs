@@ -10,7 +10,8 @@ const MAX_HOST_ROWS: u64 = 10_000;
 
 pub fn print(options: &Options) -> Result<()> {
     let peer: Option<Run> = figures::read(&options.path("duckdb.json")?)?;
-    println!("TPC-H at scale {}. Times are in ms; a ratio is Penstock's hot time over DuckDB's.", options.scale);
+    let (suite, scale) = (options.suite.name(), options.scale);
+    println!("{suite} at scale {scale}. Times are in ms; a ratio is Penstock's hot time over DuckDB's.");
     for (engine, file) in [("Penstock", "penstock-load.json"), ("DuckDB", "duckdb-load.json")] {
         if let Some(Load { seconds, size_bytes, peak_bytes, source }) = figures::read(&options.path(file)?)? {
             let (size, peak) = (size_bytes / 1_000_000, peak_bytes / 1_000_000);

@@ -30,6 +30,9 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    // Mesa's layer for choosing a screen's GPU complains on standard error where there is no desktop.
+    // SAFETY: no other thread has been started.
+    unsafe { std::env::set_var("NODEVICE_SELECT", "1") };
     let ran = match Command::parse() {
         Command::Sql(arguments) => sql::run(arguments),
         Command::Devices => devices::run(),

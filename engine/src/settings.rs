@@ -18,6 +18,7 @@ pub struct Settings {
     pub(crate) device: DeviceChoice,
     pub(crate) gpu: GpuSettings,
     pub(crate) gpu_fusion: bool,
+    pub(crate) rewrites: bool,
     pub(crate) spool_memory_bytes: Option<u64>,
     pub(crate) chunk_rows: usize,
 }
@@ -70,11 +71,14 @@ const SETTINGS: &[Setting] = &[
     Setting {
         name: "gpuFusion",
         expected: "on or off",
-        get: |settings| if settings.gpu_fusion { "on" } else { "off" }.to_owned(),
-        set: |settings, value| {
-            let choices = [("on", true), ("true", true), ("off", false), ("false", false)];
-            choose(value, &choices).map(|on| settings.gpu_fusion = on)
-        },
+        get: |settings| show_switch(settings.gpu_fusion),
+        set: |settings, value| switch(value).map(|on| settings.gpu_fusion = on),
+    },
+    Setting {
+        name: "rewrites",
+        expected: "on or off",
+        get: |settings| show_switch(settings.rewrites),
+        set: |settings, value| switch(value).map(|on| settings.rewrites = on),
     },
     Setting {
         name: "gpuMemoryGB",
@@ -132,6 +136,7 @@ impl Default for Settings {
             device: DeviceChoice::Auto,
             gpu: GpuSettings::default(),
             gpu_fusion: true,
+            rewrites: true,
             spool_memory_bytes: None,
             chunk_rows: 1 << 20,
         }
@@ -188,6 +193,14 @@ fn find(name: &str) -> Result<&'static Setting> {
 
 fn choose<T: Copy>(value: &str, choices: &[(&str, T)]) -> Option<T> {
     choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(value)).map(|(_, choice)| *choice)
+}
+
+fn switch(value: &str) -> Option<bool> {
+    choose(value, &[("on", true), ("true", true), ("off", false), ("false", false)])
+}
+
+fn show_switch(is_on: bool) -> String {
+    if is_on { "on" } else { "off" }.to_owned()
 }
 
 fn or_auto<T>(value: &str, parse: impl Fn(&str) -> Option<T>) -> Option<Option<T>> {

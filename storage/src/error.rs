@@ -42,6 +42,12 @@ pub enum Error {
     #[error("table {schema}.{name} already exists")]
     TableExists { schema: String, name: String },
 
+    #[error("{name} already exists")]
+    DefinitionExists { name: crate::DefinitionName },
+
+    #[error("{name} does not exist")]
+    NoDefinition { name: crate::DefinitionName },
+
     #[error("the table (id {}) was dropped or replaced while this statement ran", table.0)]
     TableGone { table: TableId },
 

@@ -25,7 +25,7 @@ mod types;
 mod values;
 
 pub use bitmap::Bitmap;
-pub use catalog::{Change, Snapshot, Table};
+pub use catalog::{Change, DefinitionKind, DefinitionName, Snapshot, Table};
 pub use chunk::{Chunk, MAX_CHUNK_BYTES, MAX_COLUMN_BYTES};
 pub use column::StoredColumn;
 pub use encoding::{

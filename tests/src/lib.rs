@@ -1,6 +1,7 @@
 //! What the integration tests and the benchmark share: the SQL test runner and TPC-H's queries.
 
 pub mod messages;
+pub mod random;
 pub mod sql_files;
 pub mod tpch;
 

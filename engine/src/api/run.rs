@@ -110,6 +110,8 @@ impl Job {
             history: &self.shared.history,
             last_statement_id: self.last_statement_id,
             started_at: chrono::Utc::now(),
+            uses_statistics: self.settings.rewrites,
+            depth: 0,
         };
         let command = match request {
             Request::Sql(text) => binder.bind(&text)?,
@@ -132,16 +134,16 @@ impl Job {
                 let chunks = self.write(&name, &table.columns, plan, Box::new(exec::lower)).await?;
                 self.commit(vec![Change::Append { table: table.id, chunks }])?
             }
-            Command::DropTables { tables, if_exists } => {
-                self.drop_tables(&tables, if_exists)?
-            }
+            Command::Change(changes) => self.commit(changes)?,
         };
         Ok((Outcome::Written(written), None))
     }
 
     /// Optimises and places a plan, and makes its nodes visible.
-    fn prepare(&self, plan: Plan, sink: Sink) -> Result<(Plan, Arc<Statement>)> {
-        let mut plan = optimize::optimize(plan, &self.snapshot, &self.shared.tables)?;
+    fn prepare(&self, mut plan: Plan, sink: Sink) -> Result<(Plan, Arc<Statement>)> {
+        if self.settings.rewrites {
+            plan = optimize::optimize(plan, &self.snapshot, &self.shared.tables)?;
+        }
         let gpu = self.shared.devices.place(&mut plan.root, &self.settings, &self.snapshot, self.threads)?;
         let nodes = Arc::new(NodeTree::new(&plan.root, sink));
         self.shared.history.start(self.id, nodes.clone());
@@ -152,6 +154,7 @@ impl Job {
             cancellation: self.cancellation.clone(),
             nodes,
             tables: self.shared.tables.clone(),
+            shared: exec::SharedPlans::of(&plan.root),
             gpu,
             _alive: self.alive.clone(),
         };
@@ -231,24 +234,15 @@ impl Job {
         write_chunks(lower(&plan.root, &statement)?, destination, &statement).await
     }
 
-    fn drop_tables(&self, tables: &[TableRef], if_exists: bool) -> Result<u64> {
-        let found = tables.iter().map(|name| table::find(&self.snapshot, name));
-        let found = found.filter(|table| table.is_ok() || !if_exists);
-        self.commit(found.map(|table| Ok(Change::DropTable { table: table?.id })).collect::<Result<_>>()?)
-    }
-
     /// Returns the number of rows added.
     fn commit(&self, changes: Vec<Change>) -> Result<u64> {
         self.cancellation.check()?;
-        let (mut rows, mut dropped) = (0, Vec::new());
-        for change in &changes {
-            match change {
-                Change::CreateTable { chunks, .. } | Change::Append { chunks, .. } => {
-                    rows += chunks.iter().map(|chunk| u64::from(chunk.rows)).sum::<u64>();
-                }
-                Change::DropTable { table } => dropped.extend(self.snapshot.table_by_id(*table)),
-            }
-        }
+        let rows = changes.iter().flat_map(Change::chunks).map(|chunk| u64::from(chunk.rows)).sum();
+        let dropped = changes.iter().filter_map(|change| match change {
+            Change::DropTable { table } => self.snapshot.table_by_id(*table),
+            _ => None,
+        });
+        let dropped: Vec<_> = dropped.collect();
         self.shared.tables.store().commit(changes)?;
         for table in dropped {
             self.shared.tables.forget(table);

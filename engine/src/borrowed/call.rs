@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, AsArray, new_empty_array};
-use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::arrow::datatypes::{DataType, Field, Float32Type, Float64Type, Schema, SchemaRef};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::expressions::{BinaryExpr, Column, LikeExpr, Literal};
@@ -20,6 +20,8 @@ pub struct Call {
     callee: Callee,
     /// The arguments that are not literals, in their SQL types.
     schema: SchemaRef,
+    /// Whether the arguments that are literals are all finite.
+    has_finite_literals: bool,
     /// Computes the call, or for the callees that are ours, its one argument.
     physical: Option<Arc<dyn PhysicalExpr>>,
     data_type: DataType,
@@ -75,6 +77,10 @@ impl Call {
         Ok(Call {
             callee: callee.clone(),
             schema: Arc::new(Schema::new(fields)),
+            has_finite_literals: expr.args.iter().all(|arg| match arg.as_literal() {
+                Some(Value::Float(bits)) => f64::from_bits(*bits).is_finite(),
+                _ => true,
+            }),
             physical,
             data_type: expr.data_type.clone(),
             class: expr.class(),
@@ -96,6 +102,9 @@ impl Call {
         let columns = typed.map(|(arg, field)| carrier::to_sql(arg, field.data_type()));
         let batch = exec::batch(&self.schema, columns.collect::<Result<_>>()?, rows)?;
         let mut result = physical.evaluate(&batch)?.into_array(rows)?;
+        if let (Callee::Function { name, .. }, true) = (&self.callee, self.has_finite_literals) {
+            check_domain(name, batch.columns(), &result)?;
+        }
         match self.callee {
             Callee::Cast { lenient } => result = cast(&result, &self.data_type, lenient)?,
             Callee::LimitLength(max_chars) => check_length(&result, max_chars)?,
@@ -113,6 +122,23 @@ pub fn scalar(literal: &Expr) -> Result<ScalarValue> {
     let value = literal.as_literal().ok_or_else(|| Error::internal("not a literal"))?;
     let array = Value::to_array([value].into_iter(), &literal.class().carrier(&literal.data_type))?;
     Ok(ScalarValue::try_from_array(&carrier::to_sql(&array, &literal.data_type)?, 0)?)
+}
+
+/// DataFusion's `ln(0)`, `asin(2)` and `exp(1000)` are infinite or NaN. In SQL they are errors.
+fn check_domain(function: &str, args: &[ArrayRef], result: &ArrayRef) -> Result<()> {
+    let has_poles = ["cot", "atanh"].contains(&function);
+    if has_poles || !result.data_type().is_floating() {
+        return Ok(());
+    }
+    let is_finite = |array: &ArrayRef, row: usize| match array.data_type() {
+        DataType::Float32 => array.is_null(row) || array.as_primitive::<Float32Type>().value(row).is_finite(),
+        DataType::Float64 => array.is_null(row) || array.as_primitive::<Float64Type>().value(row).is_finite(),
+        _ => true,
+    };
+    if (0..result.len()).any(|row| !is_finite(result, row) && args.iter().all(|arg| is_finite(arg, row))) {
+        return Err(Error::BadValue { message: format!("an argument of {function} is out of range: it has no finite result") });
+    }
+    Ok(())
 }
 
 fn check_length(texts: &ArrayRef, max_chars: u32) -> Result<()> {

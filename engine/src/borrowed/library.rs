@@ -1,4 +1,4 @@
-//! DataFusion's functions, by name. `sql::semantics` steps in for those whose meaning differs.
+//! DataFusion's functions and a few of ours, by name. `sql::semantics` steps in for those whose meaning differs.
 
 use std::sync::{Arc, LazyLock};
 
@@ -29,7 +29,9 @@ pub static LIBRARY: LazyLock<Library> = LazyLock::new(|| {
             names
         }};
     }
-    let aggregates = functions_aggregate::all_default_aggregate_functions();
+    let aggregates = functions_aggregate::all_default_aggregate_functions().into_iter();
+    let is_kept = |function: &Arc<AggregateUDF>| !["percentile_cont", "median"].contains(&function.name());
+    let aggregates = aggregates.filter(is_kept).chain(super::ordered_set::all());
     let mut options = ConfigOptions::default();
     options.execution.time_zone = "+00:00".parse().ok();
     let options = Arc::new(options);
@@ -39,7 +41,7 @@ pub static LIBRARY: LazyLock<Library> = LazyLock::new(|| {
         updated.flatten().map_or(function, Arc::new)
     };
     // Arrow's own types and casts have no place in our SQL.
-    let scalars = functions::all_default_functions().into_iter();
+    let scalars = functions::all_default_functions().into_iter().chain(super::scalars::all());
     let scalars = scalars.filter(|function| !function.name().starts_with("arrow_"));
     Library {
         scalars: by_name!(scalars.map(configured)),

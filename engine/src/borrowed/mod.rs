@@ -7,7 +7,9 @@ pub mod cast;
 pub mod exact;
 pub mod library;
 mod operator;
+mod ordered_set;
 pub mod parquet;
+mod scalars;
 
 use std::sync::Arc;
 

@@ -128,7 +128,8 @@ pub enum Callee {
 
 impl Callee {
     fn can_fail(&self, args: &[Expr]) -> bool {
-        const TAKE_ANY_TEXT: [&str; 12] = [
+        const TAKE_ANY_TEXT: [&str; 13] = [
+            "crc64",
             "btrim", "character_length", "concat", "ends_with", "lower", "ltrim", "octet_length",
             "reverse", "rtrim", "starts_with", "strpos", "upper",
         ];

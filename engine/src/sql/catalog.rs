@@ -1,5 +1,6 @@
 //! What DataFusion's binder finds under each name: tables, files, utilities and functions.
 
+use std::borrow::Cow;
 use std::sync::{Arc, LazyLock};
 
 use datafusion::arrow::datatypes::{self as arrow, DataType, Schema, SchemaRef};
@@ -8,12 +9,12 @@ use datafusion::config::ConfigOptions;
 use datafusion::execution::SessionStateDefaults;
 use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, TypePlanner};
 use datafusion::logical_expr::{
-    self as logical, AggregateUDF, HigherOrderUDF, ScalarUDF, TableSource, WindowUDF,
+    self as logical, AggregateUDF, HigherOrderUDF, LogicalPlan, ScalarUDF, TableSource, WindowUDF,
 };
-use penstock_storage::Table;
+use penstock_storage::{DefinitionKind, Table};
 
 use super::type_names::TypeNames;
-use super::{Binder, convert, intrinsics};
+use super::{Binder, convert, definitions, intrinsics};
 use crate::borrowed::library::LIBRARY;
 use crate::borrowed::parquet;
 use crate::monitor::{Report, node_info};
@@ -32,6 +33,8 @@ pub struct Source {
 pub enum SourceKind {
     Stored(Arc<Table>),
     Files(Files),
+    /// DataFusion puts the plan in the scan's place.
+    View(Box<LogicalPlan>),
     Rows(Vec<Vec<Value>>),
     Series { start: i64, step: i64, count: u64 },
 }
@@ -39,6 +42,10 @@ pub enum SourceKind {
 impl TableSource for Source {
     fn schema(&self) -> SchemaRef {
         self.schema.clone()
+    }
+
+    fn get_logical_plan(&self) -> Option<Cow<'_, LogicalPlan>> {
+        if let SourceKind::View(plan) = &self.kind { Some(Cow::Borrowed(plan)) } else { None }
     }
 }
 
@@ -70,6 +77,9 @@ impl Catalog<'_> {
         let name = table_ref(name)?;
         if (name.schema.as_str(), name.name.as_str()) == ("information_schema", "node_info") {
             return Ok(Source::report(node_info::everything(self.0.history)));
+        }
+        if let Some(view) = definitions::view(self.0, &name)? {
+            return Ok(Source { schema: view.schema().inner().clone(), kind: SourceKind::View(Box::new(view)) });
         }
         let table = table::find(self.0.snapshot, &name)?;
         let columns = table.columns.iter();
@@ -103,9 +113,22 @@ impl Catalog<'_> {
                 [Value::Null] => Ok(Source::report(node_info::of(self.0.history, None))),
                 _ => usage("a statement's id"),
             },
+            "list_saved_queries" => {
+                let names = self.0.snapshot.definitions().filter(|(name, _)| name.kind == DefinitionKind::SavedQuery);
+                Ok(saved_queries(names.map(|(name, _)| name.name.as_str())))
+            }
+            "show_saved_query" => match values(types::TEXT)?.as_slice() {
+                [Value::Text(name)] => Ok(saved_queries([definitions::saved_query(self.0, name)?])),
+                _ => usage("a saved query's name"),
+            },
             _ => Err(Error::invalid(format!("there is no table function {name}"))),
         }
     }
+}
+
+fn saved_queries<'a>(texts: impl IntoIterator<Item = &'a str>) -> Source {
+    let rows = texts.into_iter().map(|text| vec![Value::Text(text.to_owned())]).collect();
+    Source::report(Report { columns: vec![("saved_query", types::TEXT)], rows })
 }
 
 fn series(start: i128, stop: i128, step: i128) -> Source {

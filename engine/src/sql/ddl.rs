@@ -3,12 +3,12 @@
 use datafusion::arrow::datatypes::DataType;
 use datafusion::sql::planner::object_name_to_table_reference;
 use datafusion::sql::sqlparser::ast::{self, helpers::stmt_create_table::CreateTableBuilder};
-use penstock_storage::{ColumnDef, ColumnId, ColumnType};
+use penstock_storage::{Change, ColumnDef, ColumnId, ColumnType, DefinitionKind};
 
 use super::catalog::{SCHEMA, table_ref};
 use super::names::identifier;
 use super::type_names::column_type;
-use super::{Binder, Command, Target, parse};
+use super::{Binder, Command, Target, definitions, parse};
 use crate::plan::{TableRef, types};
 use crate::{Error, Result, table};
 
@@ -19,13 +19,33 @@ pub struct NewTable {
     pub or_replace: bool,
 }
 
-pub(super) fn bind(binder: Binder, statement: ast::Statement) -> Result<Command> {
+pub(super) fn bind(binder: Binder, statement: ast::Statement, sql: &str) -> Result<Command> {
     match statement {
         ast::Statement::CreateTable(create) => create_table(binder, create),
         ast::Statement::Insert(insert) => insert_into(binder, insert),
         ast::Statement::Drop { object_type: ast::ObjectType::Table, if_exists, names, .. } => {
-            let tables = names.into_iter().map(table_name).collect::<Result<_>>()?;
-            Ok(Command::DropTables { tables, if_exists })
+            let mut changes = Vec::new();
+            for name in names {
+                match table::find(binder.snapshot, &table_name(name)?) {
+                    Err(_) if if_exists => {}
+                    found => changes.push(Change::DropTable { table: found?.id }),
+                }
+            }
+            Ok(Command::Change(changes))
+        }
+        ast::Statement::CreateView(view) => {
+            definitions::create_view(binder, &creatable(table_name(view.name.clone())?)?, view, sql)
+        }
+        ast::Statement::Drop { object_type: ast::ObjectType::View, if_exists, names, .. } => {
+            let views = names.into_iter().map(|name| Ok(definitions::view_name(&table_name(name)?)));
+            Ok(definitions::drop_all(binder, views.collect::<Result<_>>()?, if_exists))
+        }
+        ast::Statement::CreateFunction(function) => definitions::create_function(binder, function, sql),
+        ast::Statement::DropFunction(drop) => {
+            let name = |function: &ast::FunctionDesc| {
+                Ok(definitions::named(DefinitionKind::Function, &definitions::function_name(&function.name)?))
+            };
+            Ok(definitions::drop_all(binder, drop.func_desc.iter().map(name).collect::<Result<_>>()?, drop.if_exists))
         }
         ast::Statement::Set(ast::Set::SingleAssignment { scope: None, ref variable, ref values, .. })
             if let [value] = values.as_slice() =>

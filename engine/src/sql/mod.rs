@@ -6,6 +6,7 @@
 mod catalog;
 mod convert;
 mod ddl;
+mod definitions;
 mod intrinsics;
 mod names;
 mod parse;
@@ -13,6 +14,7 @@ mod respell;
 mod rewrite;
 pub mod script;
 pub mod semantics;
+mod tokens;
 mod type_names;
 
 use std::sync::Arc;
@@ -21,12 +23,12 @@ use chrono::{DateTime, Utc};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::planner::{ParserOptions, SqlToRel};
 use datafusion::sql::sqlparser::ast;
-use penstock_storage::{ColumnDef, Snapshot, Table};
+use penstock_storage::{Change, ColumnDef, Snapshot, Table};
 
 pub use ddl::{NewTable, new_table_name, stored_columns};
 
 use crate::monitor::History;
-use crate::plan::{Plan, TableRef};
+use crate::plan::Plan;
 use crate::{Error, Result};
 
 pub enum Command {
@@ -35,7 +37,8 @@ pub enum Command {
     CreateTable(NewTable, Option<Plan>),
     /// The plan yields the table's columns, in their types and order.
     Insert(Arc<Table>, Plan),
-    DropTables { tables: Vec<TableRef>, if_exists: bool },
+    /// What needs no rows: drops and definitions.
+    Change(Vec<Change>),
     Set { name: String, value: String },
     /// One setting, or all.
     Show(Option<String>),
@@ -48,35 +51,45 @@ pub struct Binder<'a> {
     pub history: &'a History,
     pub last_statement_id: Option<u64>,
     pub started_at: DateTime<Utc>,
+    /// Whether a column is narrowed to what its table holds, or left as wide as its type.
+    pub uses_statistics: bool,
+    /// How many views and functions enclose the text being bound.
+    pub depth: usize,
 }
 
 impl Binder<'_> {
     pub fn bind(self, sql: &str) -> Result<Command> {
         match parse::statement(sql)? {
-            ast::Statement::Query(query) => Ok(Command::Query(self.query(query, None)?)),
-            other => ddl::bind(self, other),
+            ast::Statement::Query(query) => match definitions::saved_query_utility(self, &query)? {
+                Some(command) => Ok(command),
+                None => Ok(Command::Query(self.query(query, None)?)),
+            },
+            other => ddl::bind(self, other, sql),
         }
     }
 
     /// Plans a query. With a `target`, its rows are for those columns of that table.
     fn query(self, mut query: Box<ast::Query>, target: Option<&Target>) -> Result<Plan> {
-        if let (Some(target), ast::SetExpr::Values(values)) = (target, query.body.as_ref())
-            && query.with.is_none()
-            && query.order_by.is_none()
-            && query.limit_clause.is_none()
-        {
+        let is_bare = query.with.is_none() && query.order_by.is_none() && query.limit_clause.is_none();
+        if let (Some(target), ast::SetExpr::Values(values), true) = (target, query.body.as_mut(), is_bare) {
+            respell::respell(self, values)?;
             return convert::inserted_values(self, &values.rows, target);
         }
+        self.typed(self.logical(query)?, target)
+    }
+
+    /// Resolves a query's names.
+    fn logical(self, mut query: Box<ast::Query>) -> Result<LogicalPlan> {
         names::label_columns(&mut query);
-        respell::respell(&mut query);
-        let logical = self.with_planner(|planner| {
-            planner.sql_statement_to_plan(ast::Statement::Query(query))
-        })?;
-        if matches!(logical, LogicalPlan::Ddl(_) | LogicalPlan::Dml(_)) {
-            return Err(Error::unsupported("SELECT INTO (write CREATE TABLE AS)"));
+        respell::respell(self, &mut query)?;
+        match self.with_planner(|planner| planner.sql_statement_to_plan(ast::Statement::Query(query)))? {
+            LogicalPlan::Ddl(_) | LogicalPlan::Dml(_) => Err(Error::unsupported("SELECT INTO (write CREATE TABLE AS)")),
+            logical => Ok(logical),
         }
-        let names = logical.schema().fields().iter().map(|field| names::shown(field.name()));
-        let names = names.collect();
+    }
+
+    fn typed(self, logical: LogicalPlan, target: Option<&Target>) -> Result<Plan> {
+        let names = logical.schema().fields().iter().map(|field| names::shown(field.name())).collect();
         convert::plan(self, &rewrite::rewrite(logical)?, names, target)
     }
 

@@ -1,33 +1,60 @@
-//! SQL text to a syntax tree, with the spellings that the parser lacks and the limits that keep
-//! its trees shallow enough to walk.
+//! SQL text to a syntax tree, within the limits that keep it shallow enough to walk.
 
-use datafusion::sql::sqlparser::ast::{ObjectName, Statement};
+use datafusion::sql::sqlparser::ast::{ObjectName, Query, Statement};
 use datafusion::sql::sqlparser::dialect::PostgreSqlDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
-use crate::plan::types::MAX_PRECISION;
 use crate::{Error, Result};
 
 /// Operators in one expression, which each add a level to its tree.
 const MAX_CHAIN: usize = 2_000;
 /// Joins and set operations in one statement, which each add a level to its plan.
 const MAX_RELATIONS: usize = 1_000;
+const MAX_BYTES: usize = 64 << 20;
 const MAX_NESTING: usize = 200;
 
 fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>> {
+    if sql.len() > MAX_BYTES {
+        return Err(Error::PastLimit { what: "the statement's length in bytes", limit: MAX_BYTES });
+    }
     let tokens = Tokenizer::new(&PostgreSqlDialect {}, sql).tokenize_with_location();
-    tokens.map_err(|error| Error::Syntax { message: error.to_string() })
+    let mut tokens = tokens.map_err(|error| Error::Syntax { message: error.to_string() })?;
+    tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+    Ok(tokens)
 }
 
 pub fn statement(sql: &str) -> Result<Statement> {
-    let mut tokens = tokenize(sql)?;
-    tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+    statement_of(tokenize(sql)?)
+}
+
+pub fn query(sql: &str) -> Result<Box<Query>> {
+    query_of(tokenize(sql)?)
+}
+
+/// A query whose each `?` has become `$1`, `$2` and so on, and how many there were.
+pub fn query_with_parameters(sql: &str) -> Result<(Box<Query>, usize)> {
+    let (mut tokens, mut count) = (tokenize(sql)?, 0);
+    for token in tokens.iter_mut().filter(|token| token.token == Token::Question) {
+        count += 1;
+        token.token = Token::Placeholder(format!("${count}"));
+    }
+    Ok((query_of(tokens)?, count))
+}
+
+fn query_of(tokens: Vec<TokenWithSpan>) -> Result<Box<Query>> {
+    match statement_of(tokens)? {
+        Statement::Query(query) => Ok(query),
+        _ => Err(Error::invalid("a query is needed here, and this is another statement")),
+    }
+}
+
+fn statement_of(tokens: Vec<TokenWithSpan>) -> Result<Statement> {
     check_depth(&tokens)?;
     let mut statements = Parser::new(&PostgreSqlDialect {})
         .with_recursion_limit(MAX_NESTING)
-        .with_tokens_with_locations(respell(&tokens))
+        .with_tokens_with_locations(super::tokens::respell(tokens))
         .parse_statements()
         .map_err(syntax_error)?;
     match (statements.pop(), statements.len()) {
@@ -55,7 +82,7 @@ fn syntax_error(error: ParserError) -> Error {
     }
 }
 
-fn keyword(token: &TokenWithSpan) -> Keyword {
+pub fn keyword(token: &TokenWithSpan) -> Keyword {
     match &token.token {
         Token::Word(word) => word.keyword,
         _ => Keyword::NoKeyword,
@@ -86,37 +113,4 @@ fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
         return Err(Error::PastLimit { what, limit: MAX_RELATIONS });
     }
     Ok(())
-}
-
-fn respell(tokens: &[TokenWithSpan]) -> Vec<TokenWithSpan> {
-    let mut respelled = Vec::with_capacity(tokens.len());
-    for (index, token) in tokens.iter().enumerate() {
-        let next = |ahead: usize| tokens.get(index + ahead).map(|token| &token.token);
-        let mut push = |spelling: Token| respelled.push(TokenWithSpan::new(spelling, token.span));
-        match &token.token {
-            Token::Word(word)
-                if word.keyword == Keyword::TEXT
-                    && matches!((next(1), next(2)), (Some(Token::LParen), Some(Token::Number(..)))) =>
-            {
-                push(Token::make_keyword("VARCHAR"));
-            }
-            Token::Number(number, _) if !fits_numeric(number) => {
-                push(Token::SingleQuotedString(number.clone()));
-                push(Token::DoubleColon);
-                push(Token::make_keyword("FLOAT8"));
-            }
-            other => push(other.clone()),
-        }
-    }
-    respelled
-}
-
-/// Whether NUMERIC holds the literal exactly. Any other is a DOUBLE.
-fn fits_numeric(number: &str) -> bool {
-    let (mantissa, exponent) = number.split_once(['e', 'E']).unwrap_or((number, "0"));
-    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-    let count = |digits: &str| digits.bytes().filter(u8::is_ascii_digit).count() as i64;
-    let Ok(exponent) = exponent.parse::<i32>().map(i64::from) else { return false };
-    let whole = (count(whole.trim_start_matches('0')) + exponent).max(0);
-    whole + (count(fraction) - exponent).max(0) <= i64::from(MAX_PRECISION)
 }

@@ -4,12 +4,15 @@
 //! alone, and the chunks of those it changes. [`record`] turns changes into bytes and back, and
 //! [`log`] keeps those bytes.
 
+mod definition;
 pub(crate) mod log;
 pub(crate) mod record;
 mod table;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub use definition::{DefinitionKind, DefinitionName};
 pub use table::Table;
 
 use crate::{Chunk, ColumnDef, Error, TableId};
@@ -23,13 +26,18 @@ pub enum Change {
     DropTable { table: TableId },
     /// Fails with [`Error::TableGone`]. Appends never conflict with each other.
     Append { table: TableId, chunks: Vec<Arc<Chunk>> },
+    /// Fails with [`Error::DefinitionExists`] unless it `replaces`, or with [`Error::TableExists`].
+    Define { name: DefinitionName, text: String, replaces: bool },
+    /// Fails with [`Error::NoDefinition`].
+    Undefine { name: DefinitionName },
 }
 
 impl Change {
-    pub(crate) fn chunks(&self) -> &[Arc<Chunk>] {
+    /// The chunks that it adds.
+    pub fn chunks(&self) -> &[Arc<Chunk>] {
         match self {
             Self::CreateTable { chunks, .. } | Self::Append { chunks, .. } => chunks,
-            Self::DropTable { .. } => &[],
+            Self::DropTable { .. } | Self::Define { .. } | Self::Undefine { .. } => &[],
         }
     }
 }
@@ -40,6 +48,7 @@ pub struct Snapshot {
     version: u64,
     /// Sorted by schema and name.
     tables: Vec<Arc<Table>>,
+    definitions: Arc<BTreeMap<DefinitionName, String>>,
 }
 
 impl Snapshot {
@@ -61,6 +70,29 @@ impl Snapshot {
         self.tables.iter()
     }
 
+    pub fn definition(&self, name: &DefinitionName) -> Option<&str> {
+        self.definitions.get(name).map(String::as_str)
+    }
+
+    /// In order of kind, schema and name.
+    pub fn definitions(&self) -> impl Iterator<Item = (&DefinitionName, &String)> {
+        self.definitions.iter()
+    }
+
+    fn define(&mut self, name: DefinitionName, text: String) -> Result<(), Error> {
+        if name.kind == DefinitionKind::View && self.table(&name.schema, &name.name).is_some() {
+            return Err(Error::TableExists { schema: name.schema, name: name.name });
+        }
+        match Arc::make_mut(&mut self.definitions).insert(name.clone(), text) {
+            Some(_) => Err(Error::DefinitionExists { name }),
+            None => Ok(()),
+        }
+    }
+
+    fn undefine(&mut self, name: DefinitionName) -> Result<(), Error> {
+        Arc::make_mut(&mut self.definitions).remove(&name).map(drop).ok_or(Error::NoDefinition { name })
+    }
+
     fn search(&self, schema: &str, name: &str) -> Result<usize, usize> {
         self.tables.binary_search_by_key(&(schema, name), |table| (&table.schema, &table.name))
     }
@@ -71,6 +103,11 @@ impl Snapshot {
     }
 
     fn insert(&mut self, table: Table) -> Result<(), Error> {
+        let (schema, name) = (table.schema.clone(), table.name.clone());
+        let view = DefinitionName { kind: DefinitionKind::View, schema, name };
+        if self.definitions.contains_key(&view) {
+            return Err(Error::DefinitionExists { name: view });
+        }
         let Err(position) = self.search(&table.schema, &table.name) else {
             let Table { schema, name, .. } = table;
             return Err(Error::TableExists { schema, name });

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Change, Snapshot, Table};
+use super::{Change, DefinitionName, Snapshot, Table};
 use crate::chunk::{ChunkRecord, State};
 use crate::folder::Folder;
 use crate::{Chunk, ChunkId, ColumnDef, Error, TableId};
@@ -15,11 +15,11 @@ use crate::{Chunk, ChunkId, ColumnDef, Error, TableId};
 /// A variant's position is its stored tag: add new ones at the end.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Record {
-    /// The whole state, with the edits that build each table and that table's version.
+    /// The whole state, with the edits that build each table or definition, and its version.
     Checkpoint {
         version: u64,
         counters: Counters,
-        tables: Vec<(u64, Vec<Edit<Arc<ChunkRecord>>>)>,
+        objects: Vec<(u64, Vec<Edit<Arc<ChunkRecord>>>)>,
     },
     Commit {
         version: u64,
@@ -38,6 +38,8 @@ pub(crate) enum Edit<C> {
     CreateTable { table: TableId, schema: String, name: String, columns: Vec<ColumnDef> },
     DropTable { table: TableId },
     Append { table: TableId, chunks: Vec<C> },
+    Define { name: DefinitionName, text: String },
+    Undefine { name: DefinitionName },
 }
 
 impl<C> Edit<C> {
@@ -50,6 +52,8 @@ impl<C> Edit<C> {
                 columns: columns.clone(),
             },
             Self::DropTable { table } => Edit::DropTable { table: *table },
+            Self::Define { name, text } => Edit::Define { name: name.clone(), text: text.clone() },
+            Self::Undefine { name } => Edit::Undefine { name: name.clone() },
             Self::Append { table, chunks } => {
                 Edit::Append { table: *table, chunks: chunks.iter().map(convert).collect() }
             }
@@ -111,6 +115,12 @@ impl Catalog {
             }
             Change::DropTable { table } => vec![Edit::DropTable { table }],
             Change::Append { table, chunks } => vec![append(table, chunks)],
+            Change::Define { name, text, replaces } => {
+                let is_replaced = replaces && self.snapshot.definition(&name).is_some();
+                let undefine = is_replaced.then(|| Edit::Undefine { name: name.clone() });
+                undefine.into_iter().chain([Edit::Define { name, text }]).collect()
+            }
+            Change::Undefine { name } => vec![Edit::Undefine { name }],
         }
     }
 
@@ -123,6 +133,8 @@ impl Catalog {
                 snapshot.insert(Table::new(table, schema, name, columns, version)?)?;
             }
             Edit::DropTable { table } => return snapshot.remove(table).map(Some),
+            Edit::Define { name, text } => snapshot.define(name, text)?,
+            Edit::Undefine { name } => snapshot.undefine(name)?,
             Edit::Append { table, chunks } => {
                 let ids = chunks.iter().map(|chunk| chunk.id.0);
                 self.counters.chunk = ids.fold(self.counters.chunk, u64::max);
@@ -135,9 +147,9 @@ impl Catalog {
     /// `None` if the record cannot follow those before it.
     pub fn replay(&mut self, record: Record, folder: &Arc<Folder>) -> Option<()> {
         let (version, batches) = match record {
-            Record::Checkpoint { version, counters, tables } => {
+            Record::Checkpoint { version, counters, objects } => {
                 *self = Self { counters, ..Self::default() };
-                (version, tables)
+                (version, objects)
             }
             Record::Commit { version, edits } => {
                 (version.checked_sub(1)? == self.snapshot.version).then_some(())?;
@@ -176,10 +188,13 @@ impl Catalog {
             };
             (table.version(), vec![create, append])
         });
+        let definitions = self.snapshot.definitions().map(|(name, text)| {
+            (self.snapshot.version, vec![Edit::Define { name: name.clone(), text: text.clone() }])
+        });
         Record::Checkpoint {
             version: self.snapshot.version,
             counters: self.counters,
-            tables: tables.collect(),
+            objects: tables.chain(definitions).collect(),
         }
     }
 }

@@ -4,5 +4,6 @@ mod api;
 mod files;
 mod gpu;
 mod node_info;
+mod random;
 mod sql;
 mod tpch;

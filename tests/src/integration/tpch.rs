@@ -68,10 +68,9 @@ fn check_published_answer(number: usize, rows: &[Vec<String>]) {
     let answer = tpchgen::q_and_a::answers_sf1::answer(number as i32).unwrap();
     let mut published: Vec<Vec<&str>> = answer.trim().lines().skip(1).map(|line| line.split('|').map(str::trim).collect()).collect();
     let mut rows: Vec<Vec<&str>> = rows.iter().map(|row| row.iter().map(|value| value.trim()).collect()).collect();
-    // Query 11 orders by a value that some parts share.
+    // tpchgen's copy of query 11's answer has its part keys cut short.
     if number == 11 {
-        rows.sort();
-        published.sort();
+        rows.iter_mut().chain(&mut published).for_each(|row| row[0] = "");
     }
     assert_eq!(rows.len(), published.len(), "query {number}");
     for (ours, theirs) in rows.iter().zip(&published) {

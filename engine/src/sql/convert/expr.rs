@@ -9,15 +9,22 @@ use super::{Converter, Scope};
 use crate::borrowed::library::LIBRARY;
 use crate::exec::carrier;
 use crate::plan::types::{self, MAX_PRECISION, power_of_ten};
-use crate::plan::{Callee, Comparison, Expr, ExprOp, Facts, Node, Op, Value};
-use crate::sql::intrinsics;
+use crate::plan::{Callee, Comparison, Expr, ExprOp, Facts, Field, Node, Op, Value};
+use crate::sql::intrinsics::Intrinsic;
 use crate::sql::semantics::aggregate::{Aggregates, Written};
 use crate::sql::semantics::arithmetic::{self, borrowed_operator, negative};
 use crate::sql::semantics::cast::{canonical, cast, condition, lenient_cast, limit_length, unify};
 use crate::sql::semantics::compare::{self, compare, in_list, not_distinct};
-use crate::sql::semantics::{fold, function};
+use crate::sql::semantics::{constant, fold, function};
 use crate::sql::type_names;
 use crate::{Error, Result};
+
+/// Lowering repeats some arguments, so that deep nesting would otherwise grow without bound.
+const MAX_OPERATIONS: usize = 200_000;
+
+fn size(expr: &Expr) -> usize {
+    1 + expr.args.iter().map(size).sum::<usize>()
+}
 
 pub fn literal(scalar: &ScalarValue) -> Result<Expr> {
     Ok(match scalar {
@@ -53,12 +60,21 @@ impl Converter<'_> {
 
     /// An expression that has no columns to mention.
     pub(super) fn closed_expr(&mut self, expr: &logical::Expr) -> Result<Expr> {
-        self.expr(expr, Scope { schema: &DFSchema::empty(), columns: &[] })
+        let earlier = self.draws.len();
+        let mut value = self.expr(expr, Scope { schema: &DFSchema::empty(), columns: &[] })?;
+        for (drawn, call) in self.draws.split_off(earlier) {
+            let once = constant(&call)?.map(|constant| Expr::literal(constant, drawn.data_type));
+            value = fold(value.substitute(&|var| once.clone().filter(|_| var == drawn.var)));
+        }
+        Ok(value)
     }
 
     /// Folds only what is constant as a whole, since folding walks all that it is given.
     fn part(&mut self, expr: &logical::Expr, scope: Scope) -> Result<Expr> {
         let converted = self.operation(expr, scope)?;
+        if size(&converted) > MAX_OPERATIONS {
+            return Err(Error::PastLimit { what: "the number of operations that an expression lowers to", limit: MAX_OPERATIONS });
+        }
         Ok(if converted.mentions_columns() { converted } else { fold(converted) })
     }
 
@@ -134,8 +150,8 @@ impl Converter<'_> {
     }
 
     fn call(&mut self, function: &logical::ScalarUDF, args: Vec<Expr>) -> Result<Expr> {
-        if let Some(intrinsic) = intrinsics::identify(function) {
-            return intrinsic.apply(args, self.binder.last_statement_id);
+        if let Some(intrinsic) = Intrinsic::of(function) {
+            return intrinsic.apply(&args);
         }
         // `now` and its kin have no body: they become the statement's start.
         if args.is_empty() && function.signature().volatility == Volatility::Stable {
@@ -146,7 +162,14 @@ impl Converter<'_> {
                 return self.closed_expr(&value);
             }
         }
-        function::call(function, args)
+        let call = function::call(function, args)?;
+        // Lowering may mention an argument several times, and each must see the same draw.
+        if function.signature().volatility == Volatility::Volatile {
+            let drawn = Field::of(self.vars.fresh(), function.name(), &call);
+            self.draws.push((drawn.clone(), call));
+            return Ok(drawn.expr());
+        }
+        Ok(call)
     }
 
     fn scalar_subquery(&mut self, subquery: &logical::LogicalPlan) -> Result<Expr> {

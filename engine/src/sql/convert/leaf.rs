@@ -28,6 +28,7 @@ impl Converter<'_> {
     pub(super) fn scan(&mut self, scan: &logical::TableScan) -> Result<Relation> {
         let source = (scan.source.as_ref() as &dyn Any).downcast_ref::<Source>();
         let source = source.ok_or_else(|| Error::internal("a table that is not ours"))?;
+        let uses_statistics = self.binder.uses_statistics;
         let mut fields = |facts: &dyn Fn(usize, &DataType) -> Facts| -> Vec<Field> {
             let columns = source.schema.fields().iter().enumerate();
             columns
@@ -49,8 +50,9 @@ impl Converter<'_> {
                     sources: table.columns.iter().map(|column| ScanSource::Column(column.id)).collect(),
                 });
                 let facts = |position, _: &DataType| stored_facts(table, &table.columns[position]);
-                leaf(op, fields(&facts), table.rows())
+                leaf(op, if uses_statistics { fields(&facts) } else { fields(&by_type) }, table.rows())
             }
+            SourceKind::View(plan) => self.relation(plan)?,
             SourceKind::Files(files) => leaf(Op::Files(files.clone()), fields(&by_type), files.rows),
             SourceKind::Rows(rows) => leaf(Op::Values(rows.clone()), fields(&by_type), rows.len() as u64),
             &SourceKind::Series { start, step, count } => {

@@ -50,6 +50,8 @@ struct Converter<'a> {
     vars: Vars,
     /// One-row relations that expressions converted since the last [`Converter::attach`] read.
     subqueries: Vec<Node>,
+    /// Likewise the volatile calls that they read, as columns.
+    draws: Vec<(Field, Expr)>,
     ctes: HashMap<u64, LogicalPlan>,
 }
 
@@ -145,7 +147,7 @@ impl Relation {
 
 impl<'a> Converter<'a> {
     fn new(binder: Binder<'a>) -> Converter<'a> {
-        Converter { binder, vars: Vars::default(), subqueries: Vec::new(), ctes: HashMap::new() }
+        Converter { binder, vars: Vars::default(), subqueries: Vec::new(), draws: Vec::new(), ctes: HashMap::new() }
     }
 
     fn finish(self, relation: Relation, names: Vec<String>) -> Plan {
@@ -158,9 +160,12 @@ impl<'a> Converter<'a> {
 
     fn relation(&mut self, plan: &LogicalPlan) -> Result<Relation> {
         // Subqueries that an enclosing expression has met are not this relation's to attach.
-        let enclosing = std::mem::take(&mut self.subqueries);
+        let enclosing = (std::mem::take(&mut self.subqueries), std::mem::take(&mut self.draws));
         let relation = self.operator(plan)?;
-        self.subqueries = enclosing;
+        (self.subqueries, self.draws) = enclosing;
+        if relation.columns.len() != plan.schema().fields().len() {
+            return Err(Error::internal(format!("the columns of {} are miscounted", plan.display())));
+        }
         Ok(relation)
     }
 
@@ -237,9 +242,9 @@ impl<'a> Converter<'a> {
         field
     }
 
-    /// Gives `node` the columns of the scalar subqueries met since the last call.
+    /// Gives `node` the columns of the scalar subqueries and volatile calls met since the last call.
     fn attach(&mut self, node: Node) -> Node {
-        self.subqueries.drain(..).fold(node, join::cross)
+        self.subqueries.drain(..).fold(node, join::cross).transform(std::mem::take(&mut self.draws))
     }
 
     fn sort_keys(

@@ -1,7 +1,7 @@
 //! GROUP BY, with or without grouping sets.
 
 use datafusion::logical_expr::expr::{GroupingSet, NullTreatment};
-use datafusion::logical_expr::utils::enumerate_grouping_sets;
+use datafusion::logical_expr::utils::{enumerate_grouping_sets, grouping_set_to_exprlist};
 use datafusion::logical_expr as logical;
 
 use super::{Converter, Relation, Scope};
@@ -31,7 +31,9 @@ impl Converter<'_> {
         }
         let expanded = enumerate_grouping_sets(factors)?;
         let [logical::Expr::GroupingSet(all @ GroupingSet::GroupingSets(sets))] = expanded.as_slice() else {
-            let keys: Vec<_> = aggregate.group_expr.iter().map(|key| (key, true)).collect();
+            // A key that is written twice has one column.
+            let keys = grouping_set_to_exprlist(&aggregate.group_expr)?;
+            let keys: Vec<_> = keys.into_iter().map(|key| (key, true)).collect();
             return self.one_grouping(aggregate, &keys, None);
         };
         if sets.len() > MAX_GROUPING_SETS {

@@ -29,7 +29,11 @@ impl Converter<'_> {
     pub(super) fn window(&mut self, plan: &logical::Window) -> Result<Relation> {
         let input = self.relation(&plan.input)?;
         let scope = input.scope(&plan.input);
-        let mut values: Vec<Expr> = input.columns.iter().map(Field::expr).collect();
+        // By name, since resolving GROUPING can reorder the input and leave this schema as it was.
+        let mut passed = plan.schema.columns();
+        passed.truncate(passed.len() - plan.window_expr.len());
+        let passed: Vec<_> = passed.into_iter().map(logical::Expr::Column).collect();
+        let mut values = self.exprs(&passed, scope)?;
         let (mut computed, mut windows) = (Vec::new(), Vec::<Window>::new());
         for written in &plan.window_expr {
             let logical::Expr::WindowFunction(written) = written.clone().unalias() else {

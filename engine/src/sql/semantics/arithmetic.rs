@@ -4,6 +4,7 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::logical_expr::Operator;
 use datafusion::logical_expr::type_coercion::binary::BinaryTypeCoercer;
 
+use super::calendar::{self, Unit};
 use super::cast::{self, beside, cast, common_type};
 use super::{fold, quoted};
 use crate::plan::types::{self, MAX_PRECISION, MICROS_PER_DAY, digits, power_of_ten};
@@ -106,8 +107,11 @@ fn temporal(op: Arithmetic, left: Expr, right: Expr) -> Result<Expr> {
         (Subtract, Date32, Date32) => Ok(left.arithmetic(op, right, DataType::Int32)),
         (Add | Subtract, Date32, Interval(_)) => temporal(op, cast(left, &types::TIMESTAMP)?, right),
         (Add | Subtract, Timestamp(..), Interval(_))
-            if let Some(&Value::Interval { months: 0, days, nanos }) = right.as_literal() =>
+            if let Some(&Value::Interval { months, days, nanos }) = right.as_literal() =>
         {
+            let months = Expr::integer(if op == Add { months.into() } else { -i128::from(months) });
+            let is_moved = months.as_integer() != Some(0);
+            let left = if is_moved { calendar::add(Unit::Months(1), months, &left)? } else { left };
             let micros = i128::from(days) * MICROS_PER_DAY + i128::from(nanos) / 1000;
             let result = left.data_type.clone();
             Ok(left.arithmetic(op, Expr::integer(micros), result))

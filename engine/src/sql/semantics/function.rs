@@ -8,11 +8,11 @@ use datafusion::logical_expr::{ReturnFieldArgs, ScalarUDF, Volatility};
 
 use super::arithmetic::negative;
 use super::cast::{self, canonical, cast, unify};
-use super::compare::compare;
-use super::{fold, quoted};
+use super::compare::{compare, normalized};
+use super::{calendar, fold, quoted, text as constant_text};
 use crate::borrowed::call::scalar;
 use crate::plan::types::{self, MAX_PRECISION, digits, power_of_ten};
-use crate::plan::{Arithmetic, Callee, Comparison, DatePart, Expr, ExprOp};
+use crate::plan::{Arithmetic, Callee, Comparison, Expr, ExprOp};
 use crate::{Error, Result};
 
 pub fn call(function: &ScalarUDF, args: Vec<Expr>) -> Result<Expr> {
@@ -46,11 +46,16 @@ pub fn call(function: &ScalarUDF, args: Vec<Expr>) -> Result<Expr> {
         {
             Ok(round(name, value.clone(), places))
         }
-        ("date_part", [part, value])
-            if let Some(part) = quoted(part).and_then(|part| date_part(part, value)) =>
-        {
-            Ok(part)
+        ("date_part", [part, value]) if let Some(ours) = quoted(part).and_then(|part| calendar::extract(part, value)) => Ok(ours),
+        ("date_trunc", [part, value]) if let Some(ours) = quoted(part).and_then(|part| calendar::date_trunc(part, value)) => Ok(ours),
+        // NULLs are passed over. More arguments would repeat the first ones too often.
+        (name @ ("greatest" | "least"), [_, _]) => {
+            let [first, second] = &unify(args)?[..] else { return Err(Error::internal("a pair is not two")) };
+            let comparison = if name == "least" { Comparison::Less } else { Comparison::Greater };
+            let wins = Expr::any_of([compare(comparison, first.clone(), second.clone())?, second.clone().is_null()]);
+            Ok(Expr::case([(wins, first.clone())], second.clone()))
         }
+        ("greatest" | "least", _) => borrowed_call(function, unify(args)?.into_iter().map(normalized).collect()),
         _ => borrowed_call(function, args),
     }
 }
@@ -87,31 +92,6 @@ fn round(name: &str, value: Expr, places: i128) -> Expr {
     cast::rescale(units, (-places).max(0) as i8, result)
 }
 
-fn date_part(part: &str, value: &Expr) -> Option<Expr> {
-    if !matches!(value.data_type, DataType::Date32 | DataType::Timestamp(..)) {
-        return None;
-    }
-    let clock = |unit_micros: i128, units: i128| {
-        let micros = cast::time_of_day(cast(value.clone(), &types::TIMESTAMP).ok()?);
-        let whole = micros.arithmetic(Arithmetic::Divide, Expr::integer(unit_micros), DataType::Int64);
-        Some(whole.arithmetic(Arithmetic::Remainder, Expr::integer(units), DataType::Int32))
-    };
-    let part = match part.to_ascii_lowercase().as_str() {
-        "year" | "years" => DatePart::Year,
-        "quarter" => DatePart::Quarter,
-        "month" | "months" => DatePart::Month,
-        "day" | "days" => DatePart::Day,
-        "dow" => DatePart::DayOfWeek,
-        "doy" => DatePart::DayOfYear,
-        "hour" | "hours" => return clock(3_600_000_000, 24),
-        "minute" | "minutes" => return clock(60_000_000, 60),
-        "second" | "seconds" => return Some(clock(1, 60_000_000)?.convert(DataType::Decimal128(8, 6))),
-        _ => return None,
-    };
-    let days = cast(value.clone(), &DataType::Date32).ok()?;
-    Some(Expr::new(ExprOp::DatePart(part), vec![days], DataType::Int32))
-}
-
 pub fn like(text: Expr, pattern: Expr, escape: Option<char>, case_insensitive: bool) -> Result<Expr> {
     let operand = |expr: Expr| {
         if types::is_text(&expr.data_type) || expr.data_type.is_null() {
@@ -126,7 +106,7 @@ pub fn like(text: Expr, pattern: Expr, escape: Option<char>, case_insensitive: b
         if !case_insensitive {
             return Ok(Expr::new(ExprOp::Like(standard), vec![text], DataType::Boolean));
         }
-        pattern = Expr::literal(crate::plan::Value::Text(standard), types::TEXT);
+        pattern = constant_text(&standard);
     } else if escape != '\\' {
         return Err(Error::unsupported("ESCAPE with a pattern that is not a constant"));
     }
@@ -149,6 +129,11 @@ fn with_backslash_escape(pattern: &str, escape: char) -> Result<String> {
         standard.push(next);
     }
     Ok(standard)
+}
+
+/// A call that is sure to be DataFusion's.
+pub fn library_call(name: &str, args: Vec<Expr>) -> Result<Expr> {
+    borrowed_call(crate::borrowed::library::scalar(name)?, args)
 }
 
 fn borrowed_call(function: &ScalarUDF, args: Vec<Expr>) -> Result<Expr> {

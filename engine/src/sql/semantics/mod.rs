@@ -5,6 +5,8 @@
 
 pub mod aggregate;
 pub mod arithmetic;
+pub mod builtins;
+pub mod calendar;
 pub mod cast;
 pub mod compare;
 pub mod function;
@@ -40,6 +42,10 @@ pub fn constant(expr: &Expr) -> crate::Result<Option<Value>> {
         ExprOp::Literal(value) => Ok(Some(value.clone())),
         _ => Ok(Value::from_array(&cpu::evaluate(expr, &[], 1)?, 0)),
     }
+}
+
+fn text(value: &str) -> Expr {
+    Expr::literal(Value::Text(value.to_owned()), crate::plan::types::TEXT)
 }
 
 /// The text of a quoted literal, which takes its type from what stands beside it.

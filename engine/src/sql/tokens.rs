@@ -1,0 +1,77 @@
+//! The spellings that the parser lacks, changed to ones that it has.
+
+use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+
+use super::parse::keyword;
+use crate::plan::types::MAX_PRECISION;
+
+pub fn respell(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
+    put_distinct_before_top(&mut tokens);
+    let mut respelled = Vec::with_capacity(tokens.len());
+    // For each open parenthesis, whether it is that of ISCASTABLE.
+    let mut open = Vec::new();
+    for (index, token) in tokens.iter().enumerate() {
+        let at = |offset: isize| index.checked_add_signed(offset).and_then(|index| tokens.get(index));
+        let token_at = |offset| at(offset).map_or(&Token::EOF, |token| &token.token);
+        let is = |offset, words: &[&str]| {
+            matches!(token_at(offset), Token::Word(word) if word.quote_style.is_none()
+                && words.iter().any(|known| known.eq_ignore_ascii_case(&word.value)))
+        };
+        let word = Token::make_keyword;
+        let spelling = match &token.token {
+            // `ISCASTABLE(x, type)` becomes `ISCASTABLE(TRY_CAST(x AS type))`.
+            Token::LParen if *open.push_mut(is(-1, &["iscastable"])) => vec![Token::LParen, word("TRY_CAST"), Token::LParen],
+            Token::Comma if open.last() == Some(&true) => vec![word("AS")],
+            Token::RParen if open.pop() == Some(true) => vec![Token::RParen, Token::RParen],
+            Token::Number(number, _) if !fits_numeric(number) => {
+                vec![Token::SingleQuotedString(number.clone()), Token::DoubleColon, word("FLOAT8")]
+            }
+            Token::Word(_) if is(0, &["text"]) && matches!((token_at(1), token_at(2)), (Token::LParen, Token::Number(..))) => {
+                vec![word("VARCHAR")]
+            }
+            Token::Word(_) if is(0, &["nchar"]) => vec![word("CHAR")],
+            Token::Word(_) if is(0, &["national"]) && is(1, &["char", "character"]) => Vec::new(),
+            // Join hints. The optimiser chooses by itself.
+            Token::Word(_) if is(0, &["merge", "loop"]) && is(1, &["join"]) && !is(-1, &["as", "from", "join"]) => Vec::new(),
+            // A column of that name.
+            Token::Word(_) if is(0, &["top"]) && !matches!(token_at(1), Token::Number(..) | Token::LParen) => {
+                vec![Token::make_word("top", Some('"'))]
+            }
+            _ => {
+                respelled.push(token.clone());
+                continue;
+            }
+        };
+        respelled.extend(spelling.into_iter().map(|spelling| TokenWithSpan::new(spelling, token.span)));
+    }
+    respelled
+}
+
+/// SQream writes `SELECT TOP n DISTINCT`.
+fn put_distinct_before_top(tokens: &mut [TokenWithSpan]) {
+    for start in 1..tokens.len() {
+        if (keyword(&tokens[start - 1]), keyword(&tokens[start])) != (Keyword::SELECT, Keyword::TOP) {
+            continue;
+        }
+        let mut depth = 0;
+        let count_length = tokens[start + 1..].iter().position(|token| {
+            depth += i32::from(token.token == Token::LParen) - i32::from(token.token == Token::RParen);
+            depth <= 0
+        });
+        let after = start + 2 + count_length.unwrap_or(0);
+        if tokens.get(after).is_some_and(|token| keyword(token) == Keyword::DISTINCT) {
+            tokens[start..=after].rotate_right(1);
+        }
+    }
+}
+
+/// Whether NUMERIC holds the literal exactly. Any other is a DOUBLE.
+fn fits_numeric(number: &str) -> bool {
+    let (mantissa, exponent) = number.split_once(['e', 'E']).unwrap_or((number, "0"));
+    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    let count = |digits: &str| digits.bytes().filter(u8::is_ascii_digit).count() as i64;
+    let Ok(exponent) = exponent.parse::<i32>().map(i64::from) else { return false };
+    let whole = (count(whole.trim_start_matches('0')) + exponent).max(0);
+    whole + (count(fraction) - exponent).max(0) <= i64::from(MAX_PRECISION)
+}

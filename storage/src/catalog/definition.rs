@@ -1,0 +1,32 @@
+//! Named texts that the catalog keeps for the engine, and does not read.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// A variant's position is its stored tag: add new ones at the end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum DefinitionKind {
+    /// Shares its names with the tables.
+    View,
+    Function,
+    SavedQuery,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct DefinitionName {
+    pub kind: DefinitionKind,
+    pub schema: String,
+    pub name: String,
+}
+
+impl fmt::Display for DefinitionName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = match self.kind {
+            DefinitionKind::View => "view",
+            DefinitionKind::Function => "function",
+            DefinitionKind::SavedQuery => "saved query",
+        };
+        write!(f, "{kind} \"{}\"", self.name)
+    }
+}
