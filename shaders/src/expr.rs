@@ -162,6 +162,8 @@ pub enum TextOp {
     InList(Arc<[String]>),
     /// This one of its runs of [`crate::layout::PIECE_BYTES`] bytes, as an integer.
     Piece(u32),
+    /// This one of its words, with the first byte highest, so that words order as texts do.
+    OrderedWord(u32),
     /// `[bytes, piece, piece, ...]`: the text that has those.
     FromPieces,
 }

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
-use crate::abi::{LANES, MAX_TILE_DEPTH};
+use crate::abi::{LANES, MAX_GRID, MAX_TILE_DEPTH, WORKGROUP_SIZE};
 use crate::link::{Block, Instance};
 use crate::tree::{Function, Symbol, Type};
 
@@ -55,6 +55,12 @@ pub struct Memory {
 
 /// Half of what lavapipe 22 allows all the loops of one invocation.
 const TURN_BUDGET: u32 = 32_768;
+
+/// A grid of at least this many invocations, for a kernel that numbers them row by row.
+pub(crate) fn grid(invocations: u32) -> [u32; 2] {
+    let tiles = invocations.div_ceil(WORKGROUP_SIZE);
+    [tiles.min(MAX_GRID), tiles.div_ceil(MAX_GRID)]
+}
 
 impl Kernel {
     /// The most blocks that one invocation should go through.

@@ -19,6 +19,7 @@ mod link;
 mod pipeline;
 mod prefix_sum;
 mod print;
+mod sort;
 mod tree;
 mod validate;
 
@@ -32,4 +33,5 @@ pub use pipeline::{
     Accumulator, Address, Aggregate, Fold, Mark, Pipeline, Sink, Staging, Step, Store,
 };
 pub use prefix_sum::{Items, PrefixSum};
+pub use sort::{Sort, SortKey};
 pub use validate::{Error, validate};

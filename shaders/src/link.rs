@@ -13,6 +13,7 @@ use crate::{Program, print};
 pub(crate) enum Block {
     Pipeline,
     PrefixSum,
+    Merge,
     Slots,
     Memory,
     MemoryAtomic,
@@ -41,6 +42,7 @@ impl Block {
         match self {
             Block::Pipeline => include_str!("../wgsl/kernels/pipeline.wgsl"),
             Block::PrefixSum => include_str!("../wgsl/kernels/prefix_sum.wgsl"),
+            Block::Merge => include_str!("../wgsl/kernels/merge.wgsl"),
             Block::Slots => include_str!("../wgsl/blocks/slots.wgsl"),
             Block::Memory => include_str!("../wgsl/blocks/memory.wgsl"),
             Block::MemoryAtomic => include_str!("../wgsl/blocks/memory_atomic.wgsl"),

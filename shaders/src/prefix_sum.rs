@@ -1,7 +1,8 @@
 //! Exclusive prefix sums in place, as a list of dispatches of one hand-written kernel.
 
-use crate::abi::{FAN_OUT, MAX_GRID, WORKGROUP_SIZE};
+use crate::abi::FAN_OUT;
 use crate::generate::Builder;
+use crate::kernel::grid;
 use crate::link::Block;
 use crate::{Access, Kernel, Memory};
 
@@ -67,8 +68,7 @@ impl PrefixSum {
             ] {
                 builder.fixed_parameter(name, value);
             }
-            let tiles = levels[level + 1].div_ceil(WORKGROUP_SIZE);
-            (builder.finish(Block::PrefixSum), [tiles.min(MAX_GRID), tiles.div_ceil(MAX_GRID)])
+            (builder.finish(Block::PrefixSum), grid(levels[level + 1]))
         };
         order.map(dispatch).collect()
     }

@@ -15,6 +15,8 @@ use crate::plan::{
 const MAX_OPERATIONS: usize = 1000;
 /// A block of rows this wide still fits the smallest binding.
 const MAX_ROW_WORDS: u32 = 200;
+/// Twice the rows of a top-k must fit the smallest binding.
+const MAX_TOP_WORDS: u64 = 1 << 17;
 const MAX_TEXT_BYTES: u32 = 512;
 /// A key's every digit is compared on each probe.
 const MAX_TEXT_KEY_BYTES: u32 = 128;
@@ -54,7 +56,20 @@ impl Support {
                 let keys = reduce.keys.iter().map(|(_, key)| key);
                 self.keys(keys.chain(distinct.flat_map(|aggregate| &aggregate.args)))
             }
-            Op::Sort { .. } => no_kernel("sorting"),
+            Op::Sort { keys, limit: Some(limit) } => {
+                let input = &node.inputs[0];
+                let keys: Vec<Expr> =
+                    keys.iter().filter_map(|key| Some(input.field(key.var)?.expr())).collect();
+                self.keys(keys.iter())?;
+                // A key takes no more words than its column, and one for NULL.
+                let words = 2 * self.row_words(&input.output)? + 2 * keys.len() as u32;
+                match limit.saturating_mul(words.into()) <= MAX_TOP_WORDS && words <= MAX_ROW_WORDS
+                {
+                    true => Ok(()),
+                    false => no_kernel("sorting so many rows or columns"),
+                }
+            }
+            Op::Sort { .. } => no_kernel("sorting without a limit"),
             Op::Window(_) => no_kernel("window functions"),
             _ => Err("a host operator".to_owned()),
         }
@@ -82,12 +97,15 @@ impl Support {
         Ok(())
     }
 
-    fn columns(&self, node: &Node) -> Check {
+    fn row_words<'a>(&self, fields: impl IntoIterator<Item = &'a Field>) -> Result<u32, String> {
         let width =
             |field: &Field| words(field.class(), &field.data_type, || self.0.var(field.var));
-        let inputs = node.inputs.iter().flat_map(|input| &input.output).map(width);
-        let widths =
-            [inputs.sum::<Result<u32, _>>()?, node.output.iter().map(width).sum::<Result<_, _>>()?];
+        fields.into_iter().map(width).sum()
+    }
+
+    fn columns(&self, node: &Node) -> Check {
+        let inputs = node.inputs.iter().flat_map(|input| &input.output);
+        let widths = [self.row_words(inputs)?, self.row_words(&node.output)?];
         match widths.iter().all(|words| *words <= MAX_ROW_WORDS) {
             true => Ok(()),
             false => Err("rows too wide for one kernel".to_owned()),

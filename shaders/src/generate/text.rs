@@ -100,6 +100,14 @@ impl Generator<'_> {
                 let args = [args[0].clone(), (index * PIECE_BYTES).into(), PIECE_BYTES.into()];
                 Term::call(Type::U64, within(self, "text_piece"), args)
             }
+            TextOp::OrderedWord(index) => {
+                let word = Term::call(
+                    Type::U32,
+                    within(self, "text_word"),
+                    [args[0].clone(), (*index).into()],
+                );
+                Term::call(Type::U32, "swap_bytes", [word])
+            }
             TextOp::Substring { skip, take } => {
                 let ends = self
                     .declare(expr, |g| vec![number(g, "skip", *skip), number(g, "take", *take)]);

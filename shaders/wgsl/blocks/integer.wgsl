@@ -12,6 +12,11 @@ fn has_bit(word: u32, bit: u32) -> bool {
     return ((word >> (bit % 32u)) & 1u) != 0u;
 }
 
+fn swap_bytes(word: u32) -> u32 {
+    let pairs = ((word & 0x00ff00ffu) << 8u) | ((word >> 8u) & 0x00ff00ffu);
+    return (pairs << 16u) | (pairs >> 16u);
+}
+
 // By halves, because naga cannot count the bits of a 64-bit integer.
 fn bit_length(value: u64) -> u32 {
     let high = high_word(value);

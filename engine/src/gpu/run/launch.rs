@@ -8,7 +8,7 @@ use std::mem;
 use std::sync::Arc;
 
 use penstock_shaders::abi::{self, BLOCK_ROWS, MAX_GRID, MAX_SPANS, TILE_WIDTH};
-use penstock_shaders::{self as shaders, Memory, PrefixSum};
+use penstock_shaders::{self as shaders, Kernel, Memory, PrefixSum};
 
 use super::Run;
 use super::feed::{Booking, Stage};
@@ -216,10 +216,15 @@ impl Run<'_> {
         deferred.into_iter().try_for_each(|launch| self.outcome(launch)?.accept())
     }
 
+    /// Runs commands other than kernels for `node`, without waiting.
+    pub(super) fn start(&self, commands: Vec<Command>, node: &Arc<Counters>) {
+        self.defer(self.submit(commands, "", booked_on(node)));
+    }
+
     /// Memory of zeros for `node`.
     pub(super) fn zeroed(&self, name: &str, words: u64, node: &Arc<Counters>) -> Result<Memory> {
         let memory = self.gpu.allocate(name, words)?;
-        self.defer(self.submit(vec![Command::Clear(memory.clone())], "", booked_on(node)));
+        self.start(vec![Command::Clear(memory.clone())], node);
         Ok(memory)
     }
 
@@ -230,13 +235,25 @@ impl Run<'_> {
         if totals.pieces() > 1 {
             return Err(self.limits().too_large("a table of the statement").into());
         }
+        let total = Command::Read { from: totals.clone(), word: words - 2, words: 2 };
+        self.launch_kernels(sum.dispatches(&totals), Some(total), node)
+    }
+
+    /// Starts hand-written kernels for `node`, each on its grid, and then `read`.
+    pub(super) fn launch_kernels(
+        &self,
+        kernels: Vec<(Kernel, [u32; 2])>,
+        read: Option<Command>,
+        node: &Arc<Counters>,
+    ) -> Result<Launch> {
+        self.check_wanted()?;
         let (mut commands, mut name) = (Vec::new(), String::new());
-        for (kernel, grid) in sum.dispatches(&totals) {
+        for (kernel, grid) in kernels {
             let loaded = self.gpu.device.load(kernel)?;
             loaded.name().clone_into(&mut name);
             commands.push(Command::Dispatch(Dispatch { loaded, spans: Vec::new(), grid }));
         }
-        commands.push(Command::Read { from: totals, word: words - 2, words: 2 });
+        commands.extend(read);
         Ok(self.submit(commands, &name, booked_on(node)))
     }
 }

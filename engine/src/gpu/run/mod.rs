@@ -14,6 +14,7 @@ mod launch;
 mod part;
 mod reduce;
 mod scan;
+mod top;
 mod transfer;
 mod translate;
 
@@ -178,6 +179,9 @@ impl Run<'_> {
             Op::Scan(scan) => return Ok(Pipeline::new(Source::Device(self.scan(node, scan)?))),
             Op::Reduce(reduce) => {
                 return Ok(Pipeline::new(Source::Device(self.reduce(node, reduce)?)));
+            }
+            Op::Sort { keys, limit: Some(limit) } => {
+                return Ok(Pipeline::new(Source::Device(self.top(node, keys, *limit)?)));
             }
             Op::Join(join) => return self.join(node, join),
             Op::Filter(conditions) => {

@@ -153,6 +153,8 @@ fn floats_order_by_their_keys() {
     for x in ["d", "r"] {
         pair.agree(&format!("SELECT {x}, count(*) FROM t GROUP BY {x}"));
         pair.agree(&format!("SELECT min({x}), max({x}) FROM t"));
+        pair.agree_on_top(&format!("SELECT {x} FROM t ORDER BY {x} DESC LIMIT 6"));
+        pair.agree_on_top(&format!("SELECT {x} FROM t ORDER BY {x} LIMIT 3"));
         pair.agree(&format!("SELECT a.{x}, b.{x} FROM t a JOIN t b ON a.{x} < b.{x}"));
         pair.agree(&format!("SELECT a.{x}, b.{x} FROM t a JOIN t b ON a.{x} = b.{x}"));
     }

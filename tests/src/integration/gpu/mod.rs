@@ -64,6 +64,13 @@ impl Pair {
         assert_same(&found, &expected, sql);
     }
 
+    /// Both devices give the same rows in the same order, and the GPU has sorted them.
+    fn agree_on_top(&mut self, sql: &str) {
+        let expected = rows(&mut self.cpu, sql).unwrap_or_else(|error| panic!("{sql}: {error}"));
+        assert_same(&self.on_gpu(sql), &expected, sql);
+        self.node("Sort");
+    }
+
     /// The type, the rows and the comment of each node of the GPU's last statement.
     fn nodes(&mut self) -> Vec<[String; 3]> {
         let sql = format!("SELECT SHOW_NODE_INFO({})", self.gpu.last_statement_id().unwrap());

@@ -175,3 +175,21 @@ fn in_tells_null_from_false() {
         ));
     }
 }
+
+#[test]
+fn top_rows() {
+    for (settings, rows) in [(&[][..], 3000), (SMALL_DEVICE, 90_000), (UNFUSED, 1)] {
+        let mut pair = Pair::open(settings);
+        create(&mut pair, "t", rows, 1);
+        for order in [
+            "v, far DESC",
+            "far_repeated DESC, v NULLS FIRST, wide",
+            "v > 9 DESC NULLS LAST, dense",
+        ] {
+            for limit in ["1", "100 OFFSET 7", "3500"] {
+                pair.agree_on_top(&format!("SELECT far, v FROM t ORDER BY {order} LIMIT {limit}"));
+            }
+        }
+        pair.agree_on_top("SELECT v FROM t WHERE dense * v < 0 ORDER BY v LIMIT 3");
+    }
+}

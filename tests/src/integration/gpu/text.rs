@@ -91,3 +91,10 @@ fn slabs_of_text_are_cut_apart_and_grow() {
         }
     }
 }
+
+#[test]
+fn sort_keys() {
+    let mut pair = texts(&[]);
+    pair.agree_on_top("SELECT n, s FROM a ORDER BY s, n LIMIT 1000");
+    pair.agree_on_top("SELECT n FROM a ORDER BY left(s, 2) DESC, t DESC NULLS LAST, n LIMIT 500");
+}
