@@ -13,9 +13,9 @@ use crate::monitor::Counters;
 use crate::plan::{Aggregate, AggregateFunction, Class, Expr, Field, Gather, Node, Op, Var};
 use crate::{Result, table};
 
-/// For a Reduce of fewer rows than this share of the table, neither proof nor rewrite would pay.
-const TABLE_ROWS_PER_GROUPED_ROW: f64 = 32.0;
-/// Proving a column unique takes a bit for each value of the column's range.
+/// Proving a column unique is worth reading this many of its rows for each that is grouped.
+const PROOF_ROWS_PER_GROUPED_ROW: f64 = 32.0;
+/// It takes a bit for each value of the column's range.
 const PROOF_BITS_PER_ROW: u128 = 64;
 
 /// A group key that is a stored column.
@@ -45,10 +45,10 @@ impl Optimizer<'_> {
         let (mut replaced, mut are_unique) = (Vec::new(), true);
         for keys in keys.chunk_by(|a, b| a.stored.reading == b.stored.reading) {
             let table = table::find(self.snapshot, &keys[0].stored.table)?;
-            if self.is_bulky(table, keys)?
-                && table.rows() as f64 <= node.inputs[0].estimated_rows * TABLE_ROWS_PER_GROUPED_ROW
-            {
-                let is_unique = self.has_unique(table, keys)?;
+            if self.is_bulky(table, keys)? {
+                let repays_proof = table.rows() as f64
+                    <= node.inputs[0].estimated_rows * PROOF_ROWS_PER_GROUPED_ROW;
+                let is_unique = repays_proof && self.has_unique(table, keys)?;
                 // A table that is grouped by itself has a row id for every row.
                 if is_unique
                     || reduce.aggregates.iter().all(is_combinable) && has_join(&node.inputs[0])

@@ -4,7 +4,10 @@
 
 use hashbrown::HashMap;
 
-use crate::plan::{Expr, ExprOp, Field, Gather, Join, JoinKind, Node, Op, Reduce, Var, Vars};
+use crate::plan::{
+    Expr, ExprOp, Field, Gather, Join, JoinKind, Node, Op, Reduce, SortKey, Var, Vars, Window,
+    WindowCall,
+};
 
 /// The merged plan's name for each column of one subplan.
 pub type Names = HashMap<Var, Var>;
@@ -109,6 +112,7 @@ impl Merger<'_> {
             Op::Scan(_) | Op::Files(_) => self.leaves(),
             Op::Reduce(_) => self.reduces(),
             Op::UnionAll(_) => self.unions(),
+            Op::Window(_) => self.windows(),
             Op::Join(_) => {
                 let (probe, build) = (self.input(0)?, self.input(1)?);
                 let join = self.common(|node, names| match &node.op {
@@ -188,6 +192,42 @@ impl Merger<'_> {
         Some(Node::new(Op::Reduce(merged), vec![input], output))
     }
 
+    fn windows(&mut self) -> Option<Node> {
+        let input = self.input(0)?;
+        let mut merged = self.common(|node, names| {
+            let Op::Window(window) = &node.op else { return None };
+            let partition = window
+                .partition
+                .iter()
+                .map(|var| names.get(var).copied())
+                .collect::<Option<_>>()?;
+            Some(Window {
+                partition,
+                order: renamed_keys(&window.order, names)?,
+                calls: Vec::new(),
+            })
+        })?;
+        let mut output = input.output.clone();
+        for (owner, node) in self.nodes.iter().enumerate() {
+            let Op::Window(window) = &node.op else { return None };
+            for mut call in window.calls.iter().cloned() {
+                call.args = all_renamed(&call.args, &self.names[owner])?;
+                if let Some(filter) = &mut call.filter {
+                    *filter = *self.names[owner].get(filter)?;
+                }
+                let is_same = |known: &&WindowCall| {
+                    **known == WindowCall { result: known.result.clone(), ..call.clone() }
+                };
+                let known = merged.calls.iter().find(is_same).map(|known| known.result.var);
+                if let Some(result) = self.define(owner, &call.result, known) {
+                    output.push(result.clone());
+                    merged.calls.push(WindowCall { result, ..call });
+                }
+            }
+        }
+        Some(Node::new(Op::Window(merged), vec![input], output))
+    }
+
     fn unions(&mut self) -> Option<Node> {
         let arity =
             self.common(|node, _| matches!(node.op, Op::UnionAll(_)).then_some(node.inputs.len()))?;
@@ -252,15 +292,15 @@ fn renamed_join(join: &Join, names: &Names) -> Option<Join> {
     Some(join)
 }
 
+fn renamed_keys(keys: &[SortKey], names: &Names) -> Option<Vec<SortKey>> {
+    keys.iter().map(|key| Some(SortKey { var: *names.get(&key.var)?, ..*key })).collect()
+}
+
 fn renamed_step(op: &Op, names: &Names) -> Option<Op> {
     let mut op = op.clone();
     match &mut op {
         Op::Filter(conditions) => *conditions = all_renamed(conditions, names)?,
-        Op::Sort { keys, .. } => {
-            for key in keys {
-                key.var = *names.get(&key.var)?;
-            }
-        }
+        Op::Sort { keys, .. } => *keys = renamed_keys(keys, names)?,
         Op::Top { .. } => {}
         _ => return None,
     }

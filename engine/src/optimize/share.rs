@@ -107,6 +107,8 @@ fn survey(node: &Node, path: &mut Path, found: &mut HashMap<u64, Uses>) -> (u64,
     }
     let exprs = match &node.op {
         Op::Reduce(reduce) => reduce.keys.iter().map(|(_, key)| key).collect(),
+        // Uses may want different results of these.
+        Op::Window(_) => Vec::new(),
         _ => node.exprs(),
     };
     let exprs: Vec<u64> = exprs.into_iter().map(shape_of).collect();

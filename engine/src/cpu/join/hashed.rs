@@ -173,3 +173,19 @@ fn filter_members(digests: &Vector, bits: u32) -> Vector {
     }));
     Vector::of(members, None)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_equal_hash_does_not_stand_for_an_equal_string() {
+        let strings = |texts: &[&str]| BinaryViewArray::from_iter_values(texts);
+        let keys = Vector::of_arrow(Arc::new(strings(&["one", "two"])));
+        let (hashed, _) = Hashed::new(&keys, &Cancellation::default()).unwrap();
+        let hashes = hash_keys(&keys);
+        let mut numbers = hashed.find_hashes(&hashes);
+        hashed.verify(&strings(&["one", "an impostor"]), &[0, 1], &hashes, &mut numbers);
+        assert_eq!(*numbers, [0, ABSENT]);
+    }
+}
