@@ -84,6 +84,7 @@ pub enum Op {
     /// `[a float's bits]`: an integer that orders and equals as SQL says the float does.
     FloatKey,
     FloatFromKey,
+    Float(FloatOp),
     /// `[left, right]`: two integers, or two texts, by bytes.
     Compare(Comparison),
     Text(TextOp),
@@ -143,6 +144,20 @@ pub enum Op {
         offset: u32,
         rows: u32,
     },
+}
+
+/// The result is a single if its class is I32, and a double if it is I64. So are the arguments,
+/// unless it says otherwise. A check fails on an infinite result from finite arguments.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FloatOp {
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    /// From the other width.
+    Convert,
+    /// `[integer, positive integer]`: the nearest float to their ratio.
+    FromRatio,
 }
 
 /// Each takes one text, unless it says otherwise.

@@ -24,7 +24,7 @@ mod tree;
 mod validate;
 
 pub use expr::{
-    Arithmetic, Check, Class, Comparison, DatePart, Expr, Field, Op, Range, TextOp, Var,
+    Arithmetic, Check, Class, Comparison, DatePart, Expr, Field, FloatOp, Op, Range, TextOp, Var,
 };
 pub use generate::generate;
 pub use kernel::{Access, Kernel, Memory, Program};

@@ -28,7 +28,8 @@ pub(crate) enum Block {
 }
 
 /// The blocks that are not templates.
-const LIBRARY: [&str; 6] = [
+const LIBRARY: [&str; 7] = [
+    include_str!("../wgsl/blocks/float_arithmetic.wgsl"),
     include_str!("../wgsl/blocks/utf8.wgsl"),
     include_str!("../wgsl/blocks/status.wgsl"),
     include_str!("../wgsl/blocks/integer.wgsl"),

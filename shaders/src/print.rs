@@ -95,6 +95,7 @@ impl Display for Type {
             Type::U64 => "u64",
             Type::I64 => "i64",
             Type::Wide => "Wide",
+            Type::Format => "Format",
             Type::Text(_) => "Text",
             Type::Quad => "vec4<u32>",
             Type::Words(count) => return write!(f, "array<u32, {count}>"),

@@ -17,6 +17,8 @@ pub(crate) enum Type {
     /// `vec4<u32>`.
     Quad,
     Words(u32),
+    /// Describes a kind of float.
+    Format,
     /// A view of the memory that has this place among the builder's heaps.
     Text(usize),
 }

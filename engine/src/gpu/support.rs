@@ -3,12 +3,13 @@
 //! Invariant: a node with no obstacle runs whatever its data turns out to be, memory allowing.
 
 use datafusion::arrow::datatypes::DataType;
-use penstock_shaders::Pattern;
+use penstock_shaders::{FloatOp, Pattern};
 use penstock_storage::Snapshot;
 
 use super::text::{self, TextBounds};
 use crate::plan::{
-    Aggregate, AggregateFunction, Callee, Class, Expr, ExprOp, Field, JoinKind, Node, Op, types,
+    Aggregate, AggregateFunction, Arithmetic, Callee, Class, Expr, ExprOp, Field, JoinKind, Node,
+    Op, types,
 };
 
 /// Past this many operations a node's kernel takes seconds to compile.
@@ -148,10 +149,26 @@ fn operation(expr: &Expr) -> Check {
         }
         ExprOp::Decode => no_kernel("decoding text"),
         ExprOp::Case if expr.class() == Class::Text => no_kernel("choosing between texts"),
-        ExprOp::ToFloat { .. } => no_kernel("float arithmetic"),
-        ExprOp::Arithmetic(_) if expr.class().is_float() => no_kernel("float arithmetic"),
+        ExprOp::Arithmetic(_) | ExprOp::ToFloat { .. }
+            if expr.class().is_float() && float_op(expr).is_none() =>
+        {
+            no_kernel("this float arithmetic")
+        }
         _ => Ok(()),
     }
+}
+
+/// What computes an expression whose result is a float.
+pub(super) fn float_op(expr: &Expr) -> Option<FloatOp> {
+    Some(match expr.op {
+        ExprOp::Arithmetic(Arithmetic::Add) => FloatOp::Add,
+        ExprOp::Arithmetic(Arithmetic::Subtract) => FloatOp::Subtract,
+        ExprOp::Arithmetic(Arithmetic::Multiply) => FloatOp::Multiply,
+        ExprOp::Arithmetic(Arithmetic::Divide) => FloatOp::Divide,
+        ExprOp::ToFloat { scale: 0 } if expr.args[0].class().is_float() => FloatOp::Convert,
+        ExprOp::ToFloat { scale: 0..=38 } if !expr.args[0].class().is_float() => FloatOp::FromRatio,
+        _ => return None,
+    })
 }
 
 fn aggregate(aggregate: &Aggregate) -> Check {
@@ -165,7 +182,7 @@ fn aggregate(aggregate: &Aggregate) -> Check {
             no_kernel("DISTINCT over several values")
         }
         AggregateFunction::Count | AggregateFunction::CountRows if !aggregate.distinct => Ok(()),
-        _ if any(Class::is_float) => no_kernel("float arithmetic"),
+        _ if any(Class::is_float) => no_kernel("float arithmetic in aggregates"),
         AggregateFunction::Min | AggregateFunction::Max if any(|class| class == Class::Text) => {
             no_kernel("the least or greatest text")
         }

@@ -6,7 +6,7 @@
 use super::Generator;
 use crate::abi::DIVISION_BY_ZERO;
 use crate::tree::{Operator, Term, Type};
-use crate::{Arithmetic, Class, Expr, Op};
+use crate::{Arithmetic, Class, Expr, FloatOp, Op};
 
 const LONG_DIVISION_TURNS: u32 = 128;
 
@@ -28,7 +28,9 @@ fn divides(op: &Op) -> bool {
 }
 
 pub(super) fn loop_turns(expr: &Expr) -> u32 {
-    if divides(&expr.op) && working_class(expr) == Class::I128 { LONG_DIVISION_TURNS } else { 0 }
+    let is_long = matches!(expr.op, Op::Float(FloatOp::FromRatio))
+        || divides(&expr.op) && working_class(expr) == Class::I128;
+    if is_long { LONG_DIVISION_TURNS } else { 0 }
 }
 
 impl Generator<'_> {

@@ -89,6 +89,7 @@ impl<'a> Generator<'a> {
             Op::Arithmetic(_) | Op::RoundedRatio { .. } | Op::Convert => {
                 self.arithmetic(expr, args, &guard.and(&valid))
             }
+            Op::Float(op) => self.float(expr, *op, args, &guard.and(&valid)),
             Op::FloatKey if narrow => Term::call(Type::I32, "float_key_32", args),
             Op::FloatKey => Term::call(Type::I64, "float_key_64", args),
             Op::FloatFromKey if narrow => {

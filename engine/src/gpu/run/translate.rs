@@ -2,10 +2,11 @@
 
 use datafusion::arrow::datatypes::DataType;
 use parking_lot::Mutex;
-use penstock_shaders::{self as shaders, Check, Class, Op, Pattern, Step, TextOp, abi};
+use penstock_shaders::{self as shaders, Check, Class, FloatOp, Op, Pattern, Step, TextOp, abi};
 
+use crate::gpu::support;
 use crate::gpu::text::{self, TextBounds};
-use crate::plan::{self, Arithmetic, Comparison, DatePart, ExprOp, Value};
+use crate::plan::{self, Arithmetic, Comparison, DatePart, ExprOp, Value, types};
 use crate::{Error, Result};
 
 /// Also remembers what each failure code means.
@@ -114,7 +115,17 @@ impl Translator {
             check: None,
             checks_divisor: expr.may_divide_by_zero(),
         };
-        if expr.checked {
+        if let Op::Float(op) = result.op {
+            match (op, &expr.op) {
+                (FloatOp::FromRatio, ExprOp::ToFloat { scale }) => {
+                    let unit = types::power_of_ten(scale.unsigned_abs());
+                    result.args.push(shaders::Expr::literal(unit, Class::I128));
+                }
+                (FloatOp::Convert, _) if result.class == Class::I64 => {}
+                _ => result.check = Some(self.check(&expr.data_type, expr.limit())),
+            }
+            result.checks_divisor = op == FloatOp::Divide;
+        } else if expr.checked {
             if !matches!(result.op, Op::Arithmetic(_) | Op::RoundedRatio { .. } | Op::Convert) {
                 let exact = shaders::Expr { class: Class::I128, ..result };
                 result = shaders::Expr::new(Op::Convert, [exact], self.class(expr));
@@ -131,6 +142,9 @@ fn op(expr: &plan::Expr) -> Result<Op> {
         ExprOp::Literal(Value::Null) => Op::Null,
         ExprOp::Literal(Value::Text(text)) => Op::Text(TextOp::Literal(text.clone())),
         ExprOp::Literal(value) => Op::Literal(bits(value, expr.class())?),
+        ExprOp::Arithmetic(_) | ExprOp::ToFloat { .. } if expr.class().is_float() => {
+            Op::Float(support::float_op(expr).ok_or_else(misplaced)?)
+        }
         ExprOp::Arithmetic(operation) => Op::Arithmetic(match operation {
             Arithmetic::Add => shaders::Arithmetic::Add,
             Arithmetic::Subtract => shaders::Arithmetic::Subtract,

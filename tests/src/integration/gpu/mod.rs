@@ -2,6 +2,7 @@
 
 mod arithmetic;
 mod columns;
+mod floats;
 mod kernels;
 mod operators;
 mod scheduling;
