@@ -90,7 +90,8 @@ fn float_subtract(a: u64, b: u64, format: Format) -> u64 {
 // A product or a quotient of `a` and `b`, given which of its factors are zero or infinite.
 fn float_finish(a: u64, b: u64, value: Scaled, zero: bool, infinite: bool, format: Format) -> u64 {
     let special = select(0lu, format.infinity, infinite);
-    let result = ((a ^ b) & format.sign) | select(float_round(value, format), special, zero | infinite);
+    let magnitude = select(float_round(value, format), special, zero | infinite);
+    let result = ((a ^ b) & format.sign) | magnitude;
     let has_nan = max(float_magnitude(a, format), float_magnitude(b, format)) > format.infinity;
     return select(result, float_nan(format), has_nan | (zero & infinite));
 }
@@ -150,7 +151,8 @@ fn float_from_ratio(value: Wide, unit: Wide, format: Format) -> u64 {
     let up = u32(max(shift, 0));
     let moved = wide_shift_left(magnitude, up % 128u);
     let spilled = wide_shift_right(wide_shift_right(magnitude, 1u), 127u - up % 128u);
-    let dividend = WideProduct(select(moved, Wide(), up >= 128u), select(spilled, moved, up >= 128u));
+    let far = up >= 128u;
+    let dividend = WideProduct(select(moved, Wide(), far), select(spilled, moved, far));
     let division = wide_long_division(dividend, wide_shift_left(unit, u32(max(-shift, 0))));
     let inexact = u64(!wide_equal(division.remainder, Wide()));
     return sign | float_round(Scaled(division.quotient.x | inexact, -shift), format);

@@ -166,7 +166,8 @@ impl Run<'_> {
         Ok(table)
     }
 
-    /// Runs the build side through the step that defines its keys. Also adds its keys to `bitmap`, and returns how many that has.
+    /// Runs the build side through the step that defines its keys. Also adds them to `bitmap`,
+    /// and returns how many that has.
     fn build_rows(
         &self,
         mut pipeline: Pipeline,
@@ -186,12 +187,8 @@ impl Run<'_> {
             if bitmap.is_none() || needs.pairs || needs.rows { &keys[..] } else { &[] };
         let is_number =
             |field: &Field| needs.number.as_ref().is_some_and(|number| number.var == field.var);
-        let mut fields: Vec<Field> = Vec::new();
-        for field in needs.payload.iter().chain(&needs.kept).chain(stored_keys) {
-            if !is_number(field) && !fields.iter().any(|known| known.var == field.var) {
-                fields.push(field.clone());
-            }
-        }
+        let stored = needs.payload.iter().chain(&needs.kept).chain(stored_keys);
+        let fields = translate::unique(stored.filter(|field| !is_number(field)));
         let counters = self.counters(node, monitor::Stage::Main);
         let stage = Stage::new(step, fields.clone(), node.inputs[1].estimated_rows);
         let arrived = Arc::new(Counters::default());

@@ -3,6 +3,8 @@
 //! Each argument of DISTINCT aggregates first goes into a table of its own, as one more key.
 //! Those groups are then folded into the main table, in a pass where all other arguments are NULL.
 
+use std::sync::Arc;
+
 use penstock_shaders::layout::{Argument, Call, Function, text_from_keys, text_keys};
 use penstock_shaders::{self as shaders, Class, Field, Op, Step};
 
@@ -10,8 +12,8 @@ use super::collect::{Collect, Rows};
 use super::feed::{Booking, Stage};
 use super::group_table::{Estimate, GroupTable};
 use super::part::Part;
-use super::{Run, translate};
-use crate::monitor;
+use super::{Pipeline, Run, translate};
+use crate::monitor::{self, Counters};
 use crate::plan::{Aggregate, AggregateFunction, Expr, Node, Reduce, types};
 use crate::{Error, Result};
 
@@ -39,9 +41,25 @@ fn integer_keys(step: &mut Step, key: Argument) -> Vec<Argument> {
     }
 }
 
+/// What a Reduce computes for each row before it folds them.
+struct Grouping<'a> {
+    step: Step,
+    keys: Vec<Argument>,
+    inputs: Vec<Input<'a>>,
+    estimate: Estimate,
+    counters: Arc<Counters>,
+}
+
+/// The different values of one input in each group.
+struct DistinctSet {
+    input: usize,
+    value: Vec<Argument>,
+    table: GroupTable,
+}
+
 impl Run<'_> {
     pub(super) fn reduce(&self, node: &Node, reduce: &Reduce) -> Result<Vec<Part>> {
-        let input = self.pipeline(&node.inputs[0])?;
+        let pipeline = self.pipeline(&node.inputs[0])?;
         let mut step = Step::new("Reduce");
         let (mut keys, mut texts) = (Vec::new(), Vec::new());
         for (var, expr) in &reduce.keys {
@@ -50,78 +68,86 @@ impl Run<'_> {
                 true => self.translator.column(&mut step, "key", expr)?,
                 false => self.translator.define(&mut step, *var, "key", expr)?,
             };
-            let parts = integer_keys(
-                &mut step,
-                Argument { field: field.clone(), range: translate::range(expr.range()) },
-            );
+            let key = Argument { field: field.clone(), range: translate::range(expr.range()) };
+            let parts = integer_keys(&mut step, key);
             if matches!(field.class, Class::Text(_)) {
                 texts.push((field.clone(), text_from_keys(&parts, field.class)));
             }
             keys.extend(parts);
         }
         let in_passes = reduce.aggregates.iter().any(is_distinct);
-        let mut inputs = Vec::new();
-        let calls = reduce
-            .aggregates
-            .iter()
-            .map(|aggregate| self.call(&mut step, &mut inputs, aggregate, in_passes));
-        let calls = calls.collect::<Result<Vec<_>>>()?;
+        let (mut inputs, mut calls) = (Vec::new(), Vec::new());
+        for aggregate in &reduce.aggregates {
+            calls.push(self.call(&mut step, &mut inputs, aggregate, in_passes)?);
+        }
 
         let estimate =
             Estimate { rows: node.inputs[0].estimated_rows, groups: node.estimated_rows };
         let counters = self.counters(node, monitor::Stage::Main);
         let mut table = GroupTable::new(self, &keys, &calls, estimate, &counters)?;
-        if !in_passes {
-            table.step = step;
-            self.drive(&input, None, &mut table)?;
+        if in_passes {
+            self.fold_in_passes(
+                pipeline,
+                Grouping { step, keys, inputs, estimate, counters },
+                &mut table,
+            )?;
         } else {
-            let mut sets = Vec::new();
-            for (index, input) in inputs.iter().enumerate().filter(|(_, input)| input.distinct) {
-                let value = integer_keys(&mut step, input.value.clone());
-                let estimate = Estimate { groups: estimate.rows, ..estimate };
-                let set =
-                    GroupTable::new(self, &[&keys[..], &value].concat(), &[], estimate, &counters)?;
-                sets.push((index, value, set));
-            }
-            let has_plain = inputs.iter().any(|input| !input.distinct);
-            table.step =
-                pass(&inputs, |_, input| (!input.distinct).then(|| input.value.field.expr()));
-            if let ([(.., set)], false) = (&mut sets[..], has_plain) {
-                set.step = step;
-                self.drive(&input, None, set)?;
-            } else {
-                let plain = inputs.iter().filter(|input| !input.distinct).map(|input| &input.value);
-                let mut fields: Vec<Field> = Vec::new();
-                for argument in keys.iter().chain(plain).chain(sets.iter().flat_map(|set| &set.1)) {
-                    if !fields.iter().any(|known| known.var == argument.field.var) {
-                        fields.push(argument.field.clone());
-                    }
-                }
-                let mut to_each = |rows: Rows| {
-                    let tables =
-                        sets.iter_mut().map(|(.., set)| set).chain(has_plain.then_some(&mut table));
-                    tables.into_iter().try_for_each(|table| self.feed(&[rows.part()], &[], table))
-                };
-                let mut input = input;
-                let stage = Stage::new(step, fields.clone(), estimate.rows);
-                input.stages.push(Stage { booking: Booking::within(&counters), ..stage });
-                self.drive(&input, None, &mut Collect::new(&fields, &mut to_each))?;
-            }
-            for (chosen, value, set) in sets {
-                // Of a text only its being there is counted, which its length tells.
-                table.step =
-                    pass(&inputs, |index, _| (index == chosen).then(|| value[0].field.expr()));
-                let fields = keys.iter().chain(&value[..1]).map(|key| key.field.clone()).collect();
-                let stage = Stage {
-                    booking: Booking::within(&counters),
-                    ..Stage::new(set.read(), fields, estimate.rows)
-                };
-                self.feed(&[set.part(stage)], &[], &mut table)?;
-            }
+            table.step = step;
+            self.drive(&pipeline, None, &mut table)?;
         }
         let mut groups = table.read();
         groups.defines.extend(texts);
         Ok(vec![table.part(self.main_stage(node, groups))])
+    }
+
+    fn fold_in_passes(
+        &self,
+        mut pipeline: Pipeline,
+        grouping: Grouping,
+        table: &mut GroupTable,
+    ) -> Result<()> {
+        let Grouping { mut step, keys, inputs, estimate, counters } = grouping;
+        let stage = |step, fields| Stage {
+            booking: Booking::within(&counters),
+            ..Stage::new(step, fields, estimate.rows)
+        };
+        let mut sets = Vec::new();
+        for (input, _) in inputs.iter().enumerate().filter(|(_, input)| input.distinct) {
+            let value = integer_keys(&mut step, inputs[input].value.clone());
+            let (keys, estimate) =
+                ([&keys[..], &value].concat(), Estimate { groups: estimate.rows, ..estimate });
+            let table = GroupTable::new(self, &keys, &[], estimate, &counters)?;
+            sets.push(DistinctSet { input, value, table });
+        }
+
+        let plain: Vec<_> =
+            inputs.iter().filter(|input| !input.distinct).map(|input| &input.value).collect();
+        if let ([only], []) = (&mut sets[..], &plain[..]) {
+            only.table.step = step;
+            self.drive(&pipeline, None, &mut only.table)?;
+        } else {
+            // Several tables want the rows, so they are written out, a batch at a time.
+            let values = plain.iter().copied().chain(sets.iter().flat_map(|set| &set.value));
+            let fields = translate::unique(keys.iter().chain(values).map(|value| &value.field));
+            pipeline.stages.push(stage(step, fields.clone()));
+            table.step =
+                pass(&inputs, |_, input| (!input.distinct).then(|| input.value.field.expr()));
+            let mut to_each = |rows: Rows| {
+                let main = (!plain.is_empty()).then_some(&mut *table);
+                let mut tables = sets.iter_mut().map(|set| &mut set.table).chain(main);
+                tables.try_for_each(|table| self.feed(&[rows.part()], &[], table))
+            };
+            self.drive(&pipeline, None, &mut Collect::new(&fields, &mut to_each))?;
+        }
+
+        for set in sets {
+            // Of a text only its being there is counted, which its length tells.
+            let value = &set.value[0].field;
+            table.step = pass(&inputs, |index, _| (index == set.input).then(|| value.expr()));
+            let fields = translate::unique(keys.iter().map(|key| &key.field).chain([value]));
+            self.feed(&[set.table.part(stage(set.table.read(), fields))], &[], table)?;
+        }
+        Ok(())
     }
 
     fn call<'a>(

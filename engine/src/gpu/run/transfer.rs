@@ -130,40 +130,33 @@ impl Run<'_> {
             .unwrap_or(0);
         let max_rows = self.batch_rows(widest).min(DOWNLOAD_WORDS / u64::from(widest.max(1)));
 
-        let (schema, counters) = (root.schema(), self.counters(root, Download));
-        let mut send = |mut rows: Rows| {
-            let words = counters.timed(|| self.read(&mut rows))?;
-            counters.add_moved(size_of_val(&words[..]) as u64);
-            let (columns, stride) = (&rows.layout.columns, rows.layout.stride as usize);
-            let order = match ordinal.as_ref().and(columns.last()) {
-                Some(column) => counters.timed(|| {
-                    in_order(words[column.offset as usize..].iter().step_by(stride).copied())
-                }),
-                None => (0..rows.count).collect(),
-            };
-            for order in order.chunks(BATCH_ROWS) {
-                let array = |(column, field): (&Column, &Arc<_>)| {
-                    to_array(
-                        &words,
-                        stride,
-                        order,
-                        column,
-                        datafusion::arrow::datatypes::Field::data_type(field),
-                    )
-                };
-                let arrays = counters.timed(|| {
-                    columns.iter().zip(schema.fields()).map(array).collect::<Result<_>>()
-                })?;
-                counters.emit(order.len() as u64, 1);
-                let batch = exec::batch(&schema, arrays, order.len())?;
-                self.output.blocking_send(Ok(batch)).map_err(|_| Error::Cancelled)?;
-            }
-            Ok(())
-        };
+        let mut send = |rows| self.send(root, rows, ordinal.is_some());
         let mut collect = Collect::new(&fields, &mut send);
         collect.head_words = HEAD_WORDS;
         self.drive(&pipeline, Some(max_rows), &mut collect)?;
         self.settle()
+    }
+
+    /// Hands `rows` to the reader. If they are `numbered`, their last column gives their order.
+    fn send(&self, root: &Node, mut rows: Rows, numbered: bool) -> Result<()> {
+        let (schema, counters) = (root.schema(), self.counters(root, Download));
+        let words = counters.timed(|| self.read(&mut rows))?;
+        counters.add_moved(size_of_val(&words[..]) as u64);
+        let (columns, stride) = (&rows.layout.columns, rows.layout.stride as usize);
+        let order = counters.timed(|| match columns.last().filter(|_| numbered) {
+            Some(last) => in_order(words[last.offset as usize..].iter().step_by(stride).copied()),
+            None => (0..rows.count).collect(),
+        });
+        for order in order.chunks(BATCH_ROWS) {
+            let carriers = schema.fields().iter().map(|field| field.data_type());
+            let array = |(column, carrier)| to_array(&words, stride, order, column, carrier);
+            let arrays = counters
+                .timed(|| columns.iter().zip(carriers).map(array).collect::<Result<_>>())?;
+            counters.emit(order.len() as u64, 1);
+            let batch = exec::batch(&schema, arrays, order.len())?;
+            self.output.blocking_send(Ok(batch)).map_err(|_| Error::Cancelled)?;
+        }
+        Ok(())
     }
 
     fn read(&self, rows: &mut Rows) -> Result<Vec<u32>> {

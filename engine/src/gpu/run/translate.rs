@@ -1,6 +1,7 @@
 //! From the plan's expressions to the generator's. A float becomes the integer of its bits.
 
 use datafusion::arrow::datatypes::DataType;
+use hashbrown::HashSet;
 use parking_lot::Mutex;
 use penstock_shaders::{self as shaders, Check, Class, FloatOp, Op, Pattern, Step, TextOp, abi};
 
@@ -37,6 +38,12 @@ pub fn var(var: plan::Var) -> shaders::Var {
 
 pub fn range(range: plan::Range) -> shaders::Range {
     shaders::Range { min: range.min, max: range.max }
+}
+
+/// `fields`, each once.
+pub fn unique<'a>(fields: impl Iterator<Item = &'a shaders::Field>) -> Vec<shaders::Field> {
+    let mut seen = HashSet::new();
+    fields.filter(|field| seen.insert(field.var)).cloned().collect()
 }
 
 impl Translator {
