@@ -34,7 +34,8 @@ pub fn tpcds_queries(options: &Options) -> Result<Vec<(usize, String)>> {
 }
 
 pub fn load_and_time(options: &Options) -> Result<()> {
-    let (python, database, figures) = (python(options)?, options.path("duckdb.db")?, options.path("duckdb.json")?);
+    let (python, database, figures) =
+        (python(options)?, options.path("duckdb.db")?, options.path("duckdb.json")?);
     let threads = std::thread::available_parallelism()?.to_string();
     let peer = |step: &str, figures: &PathBuf| {
         let mut command = Command::new(&python);
@@ -52,7 +53,11 @@ pub fn load_and_time(options: &Options) -> Result<()> {
         eprintln!("Loading {table} into DuckDB");
         run(peer("load", &load_figures).arg(table).arg(files.join("*.parquet")))?;
         let one: Load = figures::read(&load_figures)?.ok_or("DuckDB left no figures")?;
-        total = Load { seconds: total.seconds + one.seconds, peak_bytes: total.peak_bytes.max(one.peak_bytes), ..one };
+        total = Load {
+            seconds: total.seconds + one.seconds,
+            peak_bytes: total.peak_bytes.max(one.peak_bytes),
+            ..one
+        };
         if !is_kept {
             std::fs::remove_dir_all(files)?;
         }

@@ -19,7 +19,10 @@ pub fn everything(options: &Options) -> Result<()> {
         parquet(options, table)?;
     }
     for (number, sql) in options.queries()? {
-        std::fs::write(options.path(&format!("query-{number:02}.sql"))?, format!("{};\n", sql.trim_end().trim_end_matches(';')))?;
+        std::fs::write(
+            options.path(&format!("query-{number:02}.sql"))?,
+            format!("{};\n", sql.trim_end().trim_end_matches(';')),
+        )?;
     }
     Ok(())
 }
@@ -42,8 +45,16 @@ pub fn parquet(options: &Options, table: &str) -> Result<PathBuf> {
             let path = unfinished.path().join(format!("{part:04}.parquet"));
             scope.spawn(move || write(source, &path))
         };
-        let writers: Vec<_> = options.suite.generate(table, options.scale)?.into_iter().enumerate().map(start).collect();
-        writers.into_iter().try_for_each(|writer| writer.join().map_err(|_| "a generator panicked")?)
+        let writers: Vec<_> = options
+            .suite
+            .generate(table, options.scale)?
+            .into_iter()
+            .enumerate()
+            .map(start)
+            .collect();
+        writers
+            .into_iter()
+            .try_for_each(|writer| writer.join().map_err(|_| "a generator panicked")?)
     })?;
     std::fs::create_dir_all(options.path("parquet")?)?;
     std::fs::rename(unfinished.keep(), &whole)?;
@@ -54,8 +65,11 @@ fn write(source: BatchSource, path: &Path) -> Result<()> {
     let properties = WriterProperties::builder()
         .set_compression(Compression::SNAPPY)
         .set_max_row_group_row_count(Some(ROW_GROUP_ROWS));
-    let plain = ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
-    let mut writer = ArrowWriter::try_new_with_options(File::create(path)?, source.schema(), plain)?;
+    let plain = ArrowWriterOptions::new()
+        .with_properties(properties.build())
+        .with_skip_arrow_metadata(true);
+    let mut writer =
+        ArrowWriter::try_new_with_options(File::create(path)?, source.schema(), plain)?;
     for batch in source {
         writer.write(&batch?)?;
     }

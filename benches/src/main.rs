@@ -74,7 +74,7 @@ struct Options {
 impl Options {
     fn path(&self, name: &str) -> Result<PathBuf> {
         let folder = self.folder.as_ref().ok_or("a step that runs alone needs --folder")?;
-        let folder = folder.join(format!("scale-{}", self.scale));
+        let folder = folder.join(format!("{}-{}", self.suite.name(), self.scale));
         std::fs::create_dir_all(&folder)?;
         Ok(folder.join(name))
     }
@@ -88,7 +88,15 @@ impl Options {
     /// Runs one of our steps in a new process, whose peak memory is then that step's alone.
     fn spawn(&self, step: &str, device: &str) -> Result<()> {
         let mut command = Command::new(std::env::current_exe()?);
-        command.args([step, "--suite", self.suite.name(), "--devices", device, "--scale", &self.scale.to_string()]);
+        command.args([
+            step,
+            "--suite",
+            self.suite.name(),
+            "--devices",
+            device,
+            "--scale",
+            &self.scale.to_string(),
+        ]);
         command.args(["--runs", &self.runs.to_string(), "--folder"]).args(&self.folder);
         command.args(self.queries.iter().map(|number| format!("--queries={number}")));
         run(command.args(self.assignments.iter().map(|assignment| format!("--set={assignment}"))))
@@ -137,12 +145,15 @@ fn main() -> ExitCode {
         Step::All(options) => all_steps(options),
         Step::Generate(options) => generate::everything(&options),
         Step::Load(options) => ours::load(&options),
-        Step::Time(options) if options.devices.len() == 1 => ours::time(&options, &options.devices[0]),
+        Step::Time(options) if options.devices.len() == 1 => {
+            ours::time(&options, &options.devices[0])
+        }
         Step::Time(options) => time_each_device(&options),
         Step::Duckdb(options) => duckdb::load_and_time(&options),
         Step::Report(options) => report::print(&options),
         Step::Random(options) => random::run(&options),
         Step::SqlTests { folder } => sql_tests(&folder),
     };
-    ran.inspect_err(|error| eprintln!("ERROR: {error}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    ran.inspect_err(|error| eprintln!("ERROR: {error}"))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }

@@ -23,11 +23,16 @@ pub fn load(options: &Options) -> Result<()> {
     let mut connection = connect(options, "cpu")?;
     let tables = options.suite.tables();
     connection.execute(&format!("DROP TABLE IF EXISTS {}", tables.join(", ")))?;
-    let has_files = tables.iter().all(|table| generate::folder(options, table).is_ok_and(|folder| folder.exists()));
+    let has_files = tables
+        .iter()
+        .all(|table| generate::folder(options, table).is_ok_and(|folder| folder.exists()));
     let started = Instant::now();
     for table in tables {
         if has_files {
-            let files = generate::folder(options, table)?.join("*.parquet").to_string_lossy().replace('\'', "''");
+            let files = generate::folder(options, table)?
+                .join("*.parquet")
+                .to_string_lossy()
+                .replace('\'', "''");
             connection.execute(&format!("CREATE TABLE {table} AS SELECT * FROM '{files}'"))?;
         } else {
             connection.create_table_from(table, options.suite.generate(table, options.scale)?)?;
@@ -54,10 +59,18 @@ pub fn time(options: &Options, device: &str) -> Result<()> {
             Ok(started.elapsed().as_secs_f64())
         };
         let cold_seconds = timed()?;
-        let hot_seconds = (0..options.runs).try_fold(f64::MAX, |best, _| timed().map(|seconds| best.min(seconds)))?;
+        let hot_seconds = (0..options.runs)
+            .try_fold(f64::MAX, |best, _| timed().map(|seconds| best.min(seconds)))?;
         let rows = texts(connection.query(&sql)?)?;
         let host_rows = host_rows(&mut connection)?;
-        run.queries.push(Query { number, cold_seconds, hot_seconds, rows, float_columns: Vec::new(), host_rows });
+        run.queries.push(Query {
+            number,
+            cold_seconds,
+            hot_seconds,
+            rows,
+            float_columns: Vec::new(),
+            host_rows,
+        });
         if let Some((adapter, _)) = connection.gpu() {
             run.description = format!("{} ({}, {})", adapter.name, adapter.kind, adapter.driver);
         }
@@ -72,6 +85,6 @@ fn host_rows(connection: &mut Connection) -> Result<u64> {
     let sql = "WITH nodes AS (SELECT * FROM information_schema.node_info WHERE stmt_id = LAST_STATEMENT_ID())
         SELECT coalesce(max(input.rows), 0) FROM nodes JOIN nodes AS input ON input.parent_node_id = nodes.node_id
         WHERE nodes.device = 'cpu'
-          AND nodes.operation IN ('Filter', 'Transform', 'Join', 'LoopJoin', 'Reduce', 'Distinct', 'Window')";
+          AND nodes.operation IN ('Filter', 'Transform', 'Join', 'LoopJoin', 'Reduce', 'Distinct', 'Window', 'WindowRanking')";
     Ok(texts(connection.query(sql)?)?.concat().concat().parse()?)
 }

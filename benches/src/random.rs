@@ -35,13 +35,16 @@ pub fn run(options: &Options) -> Result<()> {
         differences += tally.differences.len();
         ran_kernels += tally.ran_kernels;
         let answers = case.queries.iter().zip(&tally.answers);
-        let answers: Vec<_> = answers.filter_map(|(sql, answer)| Some((sql, &answer.as_ref()?.rows))).collect();
+        let answers: Vec<_> =
+            answers.filter_map(|(sql, answer)| Some((sql, &answer.as_ref()?.rows))).collect();
         answered += answers.len();
         if let Some(file) = &mut file {
             writeln!(file, "{}", json!({ "seed": seed, "setup": case.setup, "answers": answers }))?;
         }
     }
     let queries = options.seeds * QUERIES_PER_SEED as u64;
-    println!("{queries} queries: {answered} had an answer, {ran_kernels} ran kernels, {differences} differed");
+    println!(
+        "{queries} queries: {answered} had an answer, {ran_kernels} ran kernels, {differences} differed"
+    );
     if differences == 0 { Ok(()) } else { Err("some answers differ".into()) }
 }

@@ -54,7 +54,8 @@ impl Suite {
         if self == Suite::Tpch {
             return Ok(tpch::generate(table, scale));
         }
-        let (_, generator) = TPCDS_TABLES.iter().find(|(name, _)| *name == table).ok_or("no such table")?;
+        let (_, generator) =
+            TPCDS_TABLES.iter().find(|(name, _)| *name == table).ok_or("no such table")?;
         Ok(vec![generator(SessionBuilder::new().with_scale_factor(scale).build()?)])
     }
 
@@ -62,7 +63,9 @@ impl Suite {
     pub fn queries(self, options: &Options) -> Result<Vec<(usize, String)>> {
         use penstock_tests::tpch::{QUERIES, query};
         match self {
-            Suite::Tpch => Ok(QUERIES.map(|number| (number, query(number, options.scale))).collect()),
+            Suite::Tpch => {
+                Ok(QUERIES.map(|number| (number, query(number, options.scale))).collect())
+            }
             Suite::Tpcds => duckdb::tpcds_queries(options),
         }
     }

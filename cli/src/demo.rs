@@ -40,20 +40,28 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let started = Instant::now();
     let rows = tpch::load(&mut connection, arguments.scale)?;
     let (scale, seconds) = (arguments.scale, started.elapsed().as_secs_f64());
-    writeln!(out, "Generated TPC-H at scale {scale} into a temporary database: {rows} rows in {seconds:.1} s.\n")?;
+    writeln!(
+        out,
+        "Generated TPC-H at scale {scale} into a temporary database: {rows} rows in {seconds:.1} s.\n"
+    )?;
 
     writeln!(out, "{QUERY};\n")?;
     output::print(connection.query(QUERY)?, Format::Table)?;
     match (connection.gpu(), adapter) {
         (Some((adapter, _)), _) if adapter.software => {
-            writeln!(out, "It ran on the GPU path, on the software adapter {} (lavapipe or its like).", adapter.name)?;
+            writeln!(
+                out,
+                "It ran on the GPU path, on the software adapter {} (lavapipe or its like).",
+                adapter.name
+            )?;
         }
         (Some((adapter, _)), _) => writeln!(out, "It ran on the GPU {}.", adapter.name)?,
         (None, Ok(_)) => writeln!(out, "It ran on the CPU, as the device setting chose.")?,
         (None, Err(error)) => writeln!(out, "It ran on the CPU: {error}")?,
     }
 
-    let nodes = format!("SELECT SHOW_NODE_INFO({})", connection.last_statement_id().unwrap_or_default());
+    let nodes =
+        format!("SELECT SHOW_NODE_INFO({})", connection.last_statement_id().unwrap_or_default());
     writeln!(out, "\n{nodes};\n")?;
     output::print(connection.query(&nodes)?, Format::Table)
 }

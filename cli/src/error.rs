@@ -9,7 +9,7 @@ pub type Result<T> = std::result::Result<T, Error>;
 pub enum Error {
     #[error(transparent)]
     Engine(#[from] penstock::Error),
-    #[error("cannot read {name} as UTF-8 text: {cause}")]
+    #[error("cannot read {name}: {cause}")]
     Input { name: String, cause: io::Error },
     #[error("{} is not a JSON object of settings: {cause}", path.display())]
     Configuration { path: PathBuf, cause: serde_json::Error },

@@ -47,7 +47,8 @@ pub fn print(rows: Rows, format: Format) -> Result<()> {
                 let start = text.len();
                 ends.push(column.write(row, &mut text)?.then_some(start..text.len()));
             }
-            let values: Vec<Option<&str>> = ends.iter().map(|range| range.clone().map(|range| &text[range])).collect();
+            let values: Vec<Option<&str>> =
+                ends.iter().map(|range| range.clone().map(|range| &text[range])).collect();
             writer.row(&values, &mut out)?;
         }
     }
@@ -129,23 +130,31 @@ struct Table {
 
 /// Control characters are spelled out, since a terminal would obey them.
 fn cells(row: Row) -> Vec<String> {
-    let spell = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.to_string() };
+    let spell =
+        |c: char| if c.is_control() { c.escape_default().to_string() } else { c.to_string() };
     row.iter().map(|value| value.unwrap_or_default().chars().map(spell).collect()).collect()
 }
 
 impl Table {
     fn line(&self, cells: &[String], out: &mut dyn Write) -> io::Result<()> {
-        let pad = |((cell, width), field): ((&String, &usize), &penstock::arrow::datatypes::FieldRef)| {
-            let gap = " ".repeat(width.saturating_sub(cell.width()));
-            if field.data_type().is_numeric() { format!("{gap}{cell}") } else { format!("{cell}{gap}") }
-        };
-        let padded: Vec<String> = cells.iter().zip(&self.widths).zip(&self.fields).map(pad).collect();
+        let pad =
+            |((cell, width), field): ((&String, &usize), &penstock::arrow::datatypes::FieldRef)| {
+                let gap = " ".repeat(width.saturating_sub(cell.width()));
+                if field.data_type().is_numeric() {
+                    format!("{gap}{cell}")
+                } else {
+                    format!("{cell}{gap}")
+                }
+            };
+        let padded: Vec<String> =
+            cells.iter().zip(&self.widths).zip(&self.fields).map(pad).collect();
         writeln!(out, " {}", padded.join(" | ").trim_end())
     }
 
     fn release(&mut self, out: &mut dyn Write) -> io::Result<()> {
         let (header, held) = (cells(&names(&self.fields)), std::mem::take(&mut self.held));
-        let width = |position: usize| held.iter().chain([&header]).map(|row| row[position].width()).max();
+        let width =
+            |position: usize| held.iter().chain([&header]).map(|row| row[position].width()).max();
         self.widths = (0..header.len()).filter_map(width).collect();
         self.line(&header, out)?;
         let rules: Vec<String> = self.widths.iter().map(|width| "-".repeat(width + 2)).collect();

@@ -33,7 +33,8 @@ impl Arguments {
             let object: Map<String, Value> = serde_json::from_str(&read_text(path)?)
                 .map_err(|cause| Error::Configuration { path: path.clone(), cause })?;
             for (name, value) in &object {
-                settings.set(name, &value.as_str().map_or_else(|| value.to_string(), str::to_owned))?;
+                settings
+                    .set(name, &value.as_str().map_or_else(|| value.to_string(), str::to_owned))?;
             }
         }
         for (name, value) in &self.assignments {

@@ -48,12 +48,20 @@ pub fn run(arguments: Arguments) -> Result<()> {
     };
     let is_terminal = script.is_none() && io::stdin().is_terminal();
     if is_terminal {
-        eprintln!("Penstock {}. End a statement with ; and leave with \\q or Ctrl-D.", env!("CARGO_PKG_VERSION"));
+        eprintln!(
+            "Penstock {}. End a statement with ; and leave with \\q or Ctrl-D.",
+            env!("CARGO_PKG_VERSION")
+        );
         if arguments.db.is_none() {
             eprintln!("This database is temporary. Start with --db DIR to keep your tables.");
         }
     }
-    let mut session = Session { connection: database.connect(), format: arguments.format, timing: arguments.timing, is_terminal };
+    let mut session = Session {
+        connection: database.connect(),
+        format: arguments.format,
+        timing: arguments.timing,
+        is_terminal,
+    };
     match script {
         Some(text) => session.read(text.as_bytes()),
         None => session.read(io::stdin().lock()),
@@ -70,7 +78,9 @@ impl Session {
             }
             line.clear();
             let unreadable = |cause| Error::Input { name: "standard input".to_owned(), cause };
-            if input.read_line(&mut line).map_err(unreadable)? == 0 || line.trim() == "\\q" && !script.is_open() {
+            if input.read_line(&mut line).map_err(unreadable)? == 0
+                || line.trim() == "\\q" && !script.is_open()
+            {
                 break;
             }
             for statement in script.push(if number == 0 { without_mark(&line) } else { &line }) {
@@ -82,11 +92,17 @@ impl Session {
 
     fn statement(&mut self, sql: &str) -> Result<()> {
         let started = Instant::now();
-        let ran = self.connection.query(sql).map_err(Error::from).and_then(|rows| output::print(rows, self.format));
+        let ran = self
+            .connection
+            .query(sql)
+            .map_err(Error::from)
+            .and_then(|rows| output::print(rows, self.format));
         match ran {
             Err(Error::Engine(error)) if self.is_terminal => eprintln!("ERROR: {error}"),
             Err(error) => return Err(error),
-            Ok(()) if self.timing => writeln!(io::stderr(), "Time: {:.3} ms", started.elapsed().as_secs_f64() * 1e3)?,
+            Ok(()) if self.timing => {
+                writeln!(io::stderr(), "Time: {:.3} ms", started.elapsed().as_secs_f64() * 1e3)?
+            }
             Ok(()) => {}
         }
         Ok(())

@@ -23,7 +23,8 @@ fn sql(args: &[&str]) -> Ran {
     run(|command| command.arg("sql").args(args), b"")
 }
 
-const AWKWARD: &str = "SELECT 1.50 AS n, '' AS empty, NULL AS absent, 'a,\"b\"\n' AS \"x,y\", true AS yes,
+const AWKWARD: &str =
+    "SELECT 1.50 AS n, '' AS empty, NULL AS absent, 'a,\"b\"\n' AS \"x,y\", true AS yes,
                        TIMESTAMP '2024-02-29 13:05:00.5' AS at, CAST('NaN' AS DOUBLE) AS odd";
 
 #[test]
@@ -42,7 +43,10 @@ fn json_is_an_array_of_objects() {
 #[test]
 fn a_table_is_aligned_and_passes_no_control_character_to_the_terminal() {
     let ran = sql(&["-c", "SELECT * FROM (VALUES (7, '日本'), (1000, chr(27))) AS v(n, word)"]);
-    assert_eq!(ran.out, "    n | word\n------+--------\n    7 | 日本\n 1000 | \\u{1b}\n(2 rows)\n\n");
+    assert_eq!(
+        ran.out,
+        "    n | word\n------+--------\n    7 | 日本\n 1000 | \\u{1b}\n(2 rows)\n\n"
+    );
 }
 
 #[test]
@@ -50,11 +54,14 @@ fn a_script_stops_at_its_first_error_and_keeps_what_came_before() {
     let folder = tempfile::tempdir().unwrap();
     let db = folder.path().join("db");
     let db = db.to_str().unwrap();
-    let script = "CREATE TABLE t (n INT); INSERT INTO t VALUES (1); SELEC; INSERT INTO t VALUES (2)";
+    let script =
+        "CREATE TABLE t (n INT); INSERT INTO t VALUES (1); SELEC; INSERT INTO t VALUES (2)";
     let failed = sql(&["--db", db, "--timing", "-c", script]);
     assert_eq!((failed.status, failed.out.as_str()), (Some(1), ""));
     let lines: Vec<&str> = failed.err.lines().collect();
-    assert!(matches!(lines[..], [a, b, error] if a.starts_with("Time: ") && b.ends_with(" ms") && error.starts_with("ERROR: syntax")));
+    assert!(
+        matches!(lines[..], [a, b, error] if a.starts_with("Time: ") && b.ends_with(" ms") && error.starts_with("ERROR: syntax"))
+    );
     assert_eq!(sql(&["--db", db, "--format", "csv", "-c", "SELECT n FROM t"]).out, "n\n1\n");
 }
 
@@ -66,8 +73,14 @@ fn files_and_pipes_are_read_as_windows_saves_them() {
     std::fs::write(&script, text).unwrap();
     std::fs::write(&config, "\u{feff}{\r\n\"CHUNKROWS\": 7, \"device\": \"cpu\"\r\n}\r\n").unwrap();
     let args = ["sql", "--format", "csv", "--config", config.to_str().unwrap()];
-    assert_eq!(run(|command| command.args(args).arg("-f").arg(&script), b"").out, "a\n;\nchunkRows\n7\n");
-    assert_eq!(run(|command| command.args(args).arg("--set=chunkRows=9"), text.as_bytes()).out, "a\n;\nchunkRows\n9\n");
+    assert_eq!(
+        run(|command| command.args(args).arg("-f").arg(&script), b"").out,
+        "a\n;\nchunkRows\n7\n"
+    );
+    assert_eq!(
+        run(|command| command.args(args).arg("--set=chunkRows=9"), text.as_bytes()).out,
+        "a\n;\nchunkRows\n9\n"
+    );
     assert!(run(|command| command.arg("sql"), b"SELECT '\xe9';").err.contains("UTF-8"));
 }
 
@@ -84,12 +97,25 @@ fn the_demo_runs_on_an_adapter_and_shows_its_nodes() {
 #[test]
 fn without_a_driver_auto_runs_on_the_cpu_and_gpu_says_what_to_install() {
     let driverless = |args: &[&str]| {
-        run(|command| command.args(args).env("VK_DRIVER_FILES", "/absent.json").env("VK_ICD_FILENAMES", "/absent.json"), b"")
+        run(
+            |command| {
+                command
+                    .args(args)
+                    .env("VK_DRIVER_FILES", "/absent.json")
+                    .env("VK_ICD_FILENAMES", "/absent.json")
+            },
+            b"",
+        )
     };
-    let large = "SELECT count(*) FROM generate_series(1, 9000000000) AS g(i) GROUP BY i % 9 LIMIT 0";
+    let large =
+        "SELECT count(*) FROM generate_series(1, 9000000000) AS g(i) GROUP BY i % 9 LIMIT 0";
     assert_eq!(driverless(&["sql", "--format", "csv", "-c", large]).out, "count\n");
     let refused = driverless(&["sql", "--device", "gpu", "-c", "SELECT 1"]);
-    assert!(refused.status == Some(1) && refused.err.contains("mesa-vulkan-drivers"), "{}", refused.err);
+    assert!(
+        refused.status == Some(1) && refused.err.contains("mesa-vulkan-drivers"),
+        "{}",
+        refused.err
+    );
     assert!(driverless(&["devices"]).out.contains("Statements run on the CPU"));
     assert!(driverless(&["demo", "--scale", "0.01"]).out.contains("It ran on the CPU"));
 }

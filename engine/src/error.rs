@@ -116,7 +116,9 @@ impl From<DataFusionError> for Error {
             DataFusionError::SQL(inner, _) => Error::Syntax { message: inner.to_string() },
             DataFusionError::Plan(message) => Error::invalid(message),
             DataFusionError::SchemaError(inner, _) => Error::invalid(inner.to_string()),
-            DataFusionError::NotImplemented(what) => Error::unsupported(format!("this ({what})")),
+            DataFusionError::NotImplemented(what) => {
+                Error::unsupported(format!("a part of the query ({what})"))
+            }
             DataFusionError::Execution(message) => Error::BadValue { message: message.clone() },
             DataFusionError::Internal(message) => Error::internal(message),
             other => Error::BadValue { message: other.message().into_owned() },

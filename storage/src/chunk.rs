@@ -192,7 +192,9 @@ impl Chunk {
             let (chunk, rows) = (self.id, self.rows);
             return Err(Error::NoSuchRow { chunk, row, rows });
         }
-        self.read_part(column, |footer, pages| Ok((footer.read_rows(pages, rows)?, pages.bytes_read)))
+        self.read_part(column, |footer, pages| {
+            Ok((footer.read_rows(pages, rows)?, pages.bytes_read))
+        })
     }
 
     /// Reads a column's footer, and lets `read` fetch the pages that it wants.

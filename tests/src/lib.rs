@@ -13,8 +13,12 @@ pub type Assignments = &'static [(&'static str, &'static str)];
 pub const CPU: Assignments = &[("device", "cpu")];
 pub const GPU: Assignments = &[("device", "gpu")];
 /// The least that we ask of any adapter.
-pub const BASELINE_GPU: Assignments =
-    &[("device", "gpu"), ("gpuMaxBindings", "8"), ("gpuMaxBindingMB", "128"), ("gpuFeatures", "baseline")];
+pub const BASELINE_GPU: Assignments = &[
+    ("device", "gpu"),
+    ("gpuMaxBindings", "8"),
+    ("gpuMaxBindingMB", "128"),
+    ("gpuFeatures", "baseline"),
+];
 
 pub fn settings(assignments: &[(&str, &str)]) -> Settings {
     messages::listen();

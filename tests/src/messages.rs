@@ -16,7 +16,9 @@ impl Log for Collector {
     fn log(&self, record: &Record) {
         let message = record.args().to_string();
         // The loader also reports each installed driver that has no device on this machine.
-        let is_about_us = record.target().starts_with("penstock") || message.contains("VALIDATION") || message.contains("PERFORMANCE");
+        let is_about_us = record.target().starts_with("penstock")
+            || message.contains("VALIDATION")
+            || message.contains("PERFORMANCE");
         if is_about_us && let Ok(mut messages) = MESSAGES.lock() {
             messages.push(message);
         }

@@ -20,7 +20,8 @@ pub const PROFILES: [(&str, Assignments, Assignments); 5] = [
 ];
 
 /// Reasons that say nothing about the query.
-const ALWAYS_EXPECTED: [&str; 3] = ["its consumer is on the CPU", "keep their order", "for sorting"];
+const ALWAYS_EXPECTED: [&str; 3] =
+    ["its consumer is on the CPU", "keep their order", "for sorting"];
 
 struct Session {
     connection: Connection,
@@ -40,10 +41,18 @@ impl DB for Session {
         };
         let statement_id = rows.statement_id();
         let mut rows = texts(rows)?;
-        rows.iter_mut().flatten().filter(|text| text.is_empty()).for_each(|text| text.push_str("(empty)"));
-        let is_expected = |node: &Vec<String>| self.expected_fallbacks.iter().any(|part| node[1].contains(part));
-        if let Some(node) = fallbacks(&mut self.observer, statement_id).into_iter().find(|node| !is_expected(node)) {
-            return Err(Error::Invalid { message: format!("unexpected fallback: {}", node.join(": ")) });
+        rows.iter_mut()
+            .flatten()
+            .filter(|text| text.is_empty())
+            .for_each(|text| text.push_str("(empty)"));
+        let is_expected =
+            |node: &Vec<String>| self.expected_fallbacks.iter().any(|part| node[1].contains(part));
+        if let Some(node) =
+            fallbacks(&mut self.observer, statement_id).into_iter().find(|node| !is_expected(node))
+        {
+            return Err(Error::Invalid {
+                message: format!("unexpected fallback: {}", node.join(": ")),
+            });
         }
         Ok(DBOutput::Rows { types: vec![DefaultColumnType::Any; columns], rows })
     }
@@ -64,11 +73,13 @@ pub fn find(root: &Path) -> std::io::Result<Vec<PathBuf>> {
 
 /// Runs one file under one of [`PROFILES`], and checks that its kernels suit every backend.
 pub fn run(file: &Path, profile: &str) -> Result<(), String> {
-    let (_, device, extra) = PROFILES.iter().find(|(name, ..)| *name == profile).ok_or("no such profile")?;
+    let (_, device, extra) =
+        PROFILES.iter().find(|(name, ..)| *name == profile).ok_or("no such profile")?;
     let script = std::fs::read_to_string(file).map_err(|error| error.to_string())?;
     let named = script.lines().filter_map(|line| line.strip_prefix("# fallback: "));
     let expected_fallbacks: Vec<String> = named.chain(ALWAYS_EXPECTED).map(str::to_owned).collect();
-    let database = Database::temporary(settings(&[*device, *extra].concat())).map_err(|error| error.to_string())?;
+    let database = Database::temporary(settings(&[*device, *extra].concat()))
+        .map_err(|error| error.to_string())?;
 
     let session = || Session {
         connection: database.connect(),
@@ -76,10 +87,13 @@ pub fn run(file: &Path, profile: &str) -> Result<(), String> {
         expected_fallbacks: expected_fallbacks.clone(),
     };
     let mut runner = Runner::new(|| std::future::ready(Ok(session())));
-    runner.run_script_with_name(&script, file.display().to_string()).map_err(|error| error.display(false).to_string())?;
+    runner
+        .run_script_with_name(&script, file.display().to_string())
+        .map_err(|error| error.display(false).to_string())?;
 
     for (name, source) in database.connect().kernel_sources() {
-        penstock_shaders::validate(&source).map_err(|error| format!("{}: kernel {name}: {error}", file.display()))?;
+        penstock_shaders::validate(&source)
+            .map_err(|error| format!("{}: kernel {name}: {error}", file.display()))?;
     }
     match messages::logged().first() {
         Some(message) => Err(format!("{}: a message was logged: {message}", file.display())),

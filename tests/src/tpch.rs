@@ -48,10 +48,11 @@ pub fn query_with(number: usize, parameters: &[&str]) -> String {
         text = text.replace(&format!(":{}", index + 1), parameter);
     }
     let statements: Vec<&str> = text.split(';').map(str::trim).collect();
-    let mut sql = match statements[0].strip_prefix("create view").and_then(|view| view.split_once(" as")) {
-        Some((name, body)) => format!("with{name} as ({body})\n{}", statements[1]),
-        None => statements[0].to_owned(),
-    };
+    let mut sql =
+        match statements[0].strip_prefix("create view").and_then(|view| view.split_once(" as")) {
+            Some((name, body)) => format!("with{name} as ({body})\n{}", statements[1]),
+            None => statements[0].to_owned(),
+        };
     if let Some((_, rows)) = LIMITS.iter().find(|(limited, _)| *limited == number) {
         sql += &format!("\nlimit {rows}");
     }

@@ -87,11 +87,18 @@ impl Connection {
     /// The adapter that this connection's settings select, and what has been done on it, once a
     /// statement has opened it.
     pub fn gpu(&self) -> Option<(AdapterReport, GpuStatistics)> {
-        self.shared.devices.opened(&self.settings.gpu).map(|gpu| (gpu.report().clone(), gpu.statistics()))
+        self.shared
+            .devices
+            .opened(&self.settings.gpu)
+            .map(|gpu| (gpu.report().clone(), gpu.statistics()))
     }
 
     /// The name and WGSL of each kernel compiled on that adapter so far.
     pub fn kernel_sources(&self) -> Vec<(String, Arc<str>)> {
-        self.shared.devices.opened(&self.settings.gpu).map(|gpu| gpu.kernel_sources()).unwrap_or_default()
+        self.shared
+            .devices
+            .opened(&self.settings.gpu)
+            .map(|gpu| gpu.kernel_sources())
+            .unwrap_or_default()
     }
 }

@@ -17,6 +17,8 @@ use crate::{Error, Result, Settings};
 /// Statement ids are made durable this many at a time.
 const RESERVED_IDS: u64 = 1000;
 
+const TEMPORARY_PREFIX: &str = "penstock-temporary-";
+
 /// A database, open in this process. Clones share it, and it closes when the last clone,
 /// connection and result are dropped. No other process can open its folder meanwhile.
 #[derive(Clone)]
@@ -40,10 +42,13 @@ impl Database {
         Database::open_in(folder.as_ref(), settings, None)
     }
 
-    /// A new database that is deleted when it closes.
+    /// A new database that is deleted when it closes or, if its process is killed, by a later one.
     pub fn temporary(settings: Settings) -> Result<Database> {
-        let folder = TempDir::with_prefix("penstock-")
-            .map_err(|error| Error::File { path: std::env::temp_dir(), message: error.to_string() })?;
+        remove_abandoned();
+        let folder = TempDir::with_prefix(TEMPORARY_PREFIX).map_err(|error| Error::File {
+            path: std::env::temp_dir(),
+            message: error.to_string(),
+        })?;
         Database::open_in(&folder.path().join("db"), settings, Some(folder))
     }
 
@@ -64,6 +69,27 @@ impl Database {
     /// A new connection, with the settings that the database was opened with.
     pub fn connect(&self) -> Connection {
         Connection::new(self.shared.clone())
+    }
+}
+
+/// Deletes the temporary databases of processes that were killed. One in use cannot be opened.
+fn remove_abandoned() {
+    for entry in std::env::temp_dir().read_dir().into_iter().flatten().flatten() {
+        if !entry.file_name().to_string_lossy().starts_with(TEMPORARY_PREFIX) {
+            continue;
+        }
+        // A new one may not have taken its lock yet.
+        let age = entry
+            .metadata()
+            .ok()
+            .filter(|found| found.is_dir())
+            .and_then(|found| found.modified().ok()?.elapsed().ok());
+        let database = entry.path().join("db");
+        let is_folder = database.symlink_metadata().is_ok_and(|found| found.is_dir());
+        if is_folder && age.is_some_and(|age| age.as_secs() >= 60) && Store::open(&database).is_ok()
+        {
+            std::fs::remove_dir_all(entry.path()).ok();
+        }
     }
 }
 

@@ -49,10 +49,19 @@ impl Devices {
     }
 
     /// Places every node, and returns the device if the plan was placed for it.
-    pub fn place(&self, root: &mut Node, settings: &Settings, snapshot: &Snapshot, threads: usize) -> Result<Option<Arc<Gpu>>> {
+    pub fn place(
+        &self,
+        root: &mut Node,
+        settings: &Settings,
+        snapshot: &Snapshot,
+        threads: usize,
+    ) -> Result<Option<Arc<Gpu>>> {
         let gpu = match settings.device {
             DeviceChoice::Cpu => None,
-            DeviceChoice::Gpu => Some(self.open_in(self.open.lock().entry(settings.gpu.clone()).or_default(), &settings.gpu)?),
+            DeviceChoice::Gpu => Some(self.open_in(
+                self.open.lock().entry(settings.gpu.clone()).or_default(),
+                &settings.gpu,
+            )?),
             DeviceChoice::Auto => self.worthwhile(root, &settings.gpu, snapshot, threads),
         };
         place(root, gpu.as_deref(), snapshot);
@@ -67,7 +76,13 @@ impl Devices {
         Ok(slot.gpu.insert(Gpu::open(settings, self.kernel_cache.as_deref())?).clone())
     }
 
-    fn worthwhile(&self, root: &mut Node, settings: &GpuSettings, snapshot: &Snapshot, threads: usize) -> Option<Arc<Gpu>> {
+    fn worthwhile(
+        &self,
+        root: &mut Node,
+        settings: &GpuSettings,
+        snapshot: &Snapshot,
+        threads: usize,
+    ) -> Option<Arc<Gpu>> {
         let on_cpu = cost(root, snapshot, None, threads).hot;
         if on_cpu < TOO_SMALL_SECONDS {
             return None;

@@ -62,7 +62,8 @@ pub(super) fn start(
     cancellation: Cancellation,
     request: Request,
 ) -> Result<Rows> {
-    let runtime = RUNTIME.as_ref().map_err(|error| Error::internal(format!("no threads: {error}")))?;
+    let runtime =
+        RUNTIME.as_ref().map_err(|error| Error::internal(format!("no threads: {error}")))?;
     let (alive, ended) = blocking::channel();
     let (outcome_sender, outcome) = oneshot::channel();
     let (batch_sender, batches) = mpsc::channel(2);
@@ -77,13 +78,23 @@ pub(super) fn start(
         alive,
     };
     let task = runtime.spawn(async move {
-        let ran = AssertUnwindSafe(job.run(request)).catch_unwind().await.unwrap_or_else(|_| Err(panicked()));
-        let (outcome, rows) = ran.map_or_else(|error| (Err(error), None), |(outcome, rows)| (Ok(outcome), rows));
+        let ran = AssertUnwindSafe(job.run(request))
+            .catch_unwind()
+            .await
+            .unwrap_or_else(|_| Err(panicked()));
+        let (outcome, rows) =
+            ran.map_or_else(|error| (Err(error), None), |(outcome, rows)| (Ok(outcome), rows));
         if let (Ok(()), Some(rows)) = (outcome_sender.send(outcome), rows) {
             send_all(rows, batch_sender).await;
         }
     });
-    let running = Running { statement_id: id, cancellation, task: task.abort_handle(), alive: ended, shared: shared.clone() };
+    let running = Running {
+        statement_id: id,
+        cancellation,
+        task: task.abort_handle(),
+        alive: ended,
+        shared: shared.clone(),
+    };
     let mut rows = Rows { schema: None, rows_written: 0, batches, running: None, statement_id: id };
     match pollster::block_on(outcome).map_err(|_| panicked())?? {
         Outcome::Rows(schema) => (rows.schema, rows.running) = (Some(schema), Some(running)),
@@ -94,8 +105,13 @@ pub(super) fn start(
 }
 
 /// Ends early if the reader hangs up.
-fn send_all(rows: BatchStream, reader: mpsc::Sender<Result<RecordBatch>>) -> BoxFuture<'static, ()> {
-    let rows = AssertUnwindSafe(rows).catch_unwind().map(|batch| Ok(batch.unwrap_or_else(|_| Err(panicked()))));
+fn send_all(
+    rows: BatchStream,
+    reader: mpsc::Sender<Result<RecordBatch>>,
+) -> BoxFuture<'static, ()> {
+    let rows = AssertUnwindSafe(rows)
+        .catch_unwind()
+        .map(|batch| Ok(batch.unwrap_or_else(|_| Err(panicked()))));
     rows.forward(reader).map(drop).boxed()
 }
 
@@ -110,12 +126,15 @@ impl Job {
             history: &self.shared.history,
             last_statement_id: self.last_statement_id,
             started_at: chrono::Utc::now(),
-            uses_statistics: self.settings.rewrites,
+            rewrites: self.settings.rewrites,
             depth: 0,
+            defining: None,
         };
         let command = match request {
             Request::Sql(text) => binder.bind(&text)?,
-            Request::Load(name, sources) => return Ok((Outcome::Written(self.load(&name, sources).await?), None)),
+            Request::Load(name, sources) => {
+                return Ok((Outcome::Written(self.load(&name, sources).await?), None));
+            }
         };
         let written = match command {
             Command::Query(plan) => return self.query(plan),
@@ -128,7 +147,9 @@ impl Job {
                 }
                 return Ok((Outcome::Settings(settings), None));
             }
-            Command::CreateTable(new, plan) => self.create(new, plan, Box::new(exec::lower)).await?,
+            Command::CreateTable(new, plan) => {
+                self.create(new, plan, Box::new(exec::lower)).await?
+            }
             Command::Insert(table, plan) => {
                 let name = TableRef { schema: table.schema.clone(), name: table.name.clone() };
                 let chunks = self.write(&name, &table.columns, plan, Box::new(exec::lower)).await?;
@@ -144,7 +165,12 @@ impl Job {
         if self.settings.rewrites {
             plan = optimize::optimize(plan, &self.snapshot, &self.shared.tables)?;
         }
-        let gpu = self.shared.devices.place(&mut plan.root, &self.settings, &self.snapshot, self.threads)?;
+        let gpu = self.shared.devices.place(
+            &mut plan.root,
+            &self.settings,
+            &self.snapshot,
+            self.threads,
+        )?;
         let nodes = Arc::new(NodeTree::new(&plan.root, sink));
         self.shared.history.start(self.id, nodes.clone());
         let statement = Statement {
@@ -163,13 +189,17 @@ impl Job {
 
     fn query(&self, plan: Plan) -> Result<(Outcome, Option<BatchStream>)> {
         let (plan, statement) = self.prepare(plan, Sink::Client)?;
-        let column = |column: &ResultColumn| arrow::Field::new(&column.name, column.data_type.clone(), true);
+        let column =
+            |column: &ResultColumn| arrow::Field::new(&column.name, column.data_type.clone(), true);
         let schema = Arc::new(Schema::new(plan.columns.iter().map(column).collect::<Vec<_>>()));
         let (sources, shown) = (result_sources(&plan)?, schema.clone());
         let batches = exec::merged(exec::lower(&plan.root, &statement)?).map(move |batch| {
             let (batch, counters) = (batch?, statement.nodes.sink());
-            let columns = sources.iter().map(|(position, field)| carrier::present(batch.column(*position), field));
-            let result = counters.timed(|| exec::batch(&shown, columns.collect::<Result<_>>()?, batch.num_rows()))?;
+            let columns = sources
+                .iter()
+                .map(|(position, field)| carrier::present(batch.column(*position), field));
+            let result = counters
+                .timed(|| exec::batch(&shown, columns.collect::<Result<_>>()?, batch.num_rows()))?;
             counters.emit(result.num_rows() as u64, 1);
             Ok(result)
         });
@@ -193,7 +223,13 @@ impl Job {
         match table::find(&self.snapshot, &name) {
             Ok(_) if if_not_exists => return Ok(0),
             Ok(old) if or_replace => changes.push(Change::DropTable { table: old.id }),
-            Ok(_) => return Err(penstock_storage::Error::TableExists { schema: name.schema, name: name.name }.into()),
+            Ok(_) => {
+                return Err(penstock_storage::Error::TableExists {
+                    schema: name.schema,
+                    name: name.name,
+                }
+                .into());
+            }
             Err(_) => {}
         }
         let chunks = match plan {
@@ -205,32 +241,66 @@ impl Job {
     }
 
     async fn load(&self, name: &str, sources: Vec<BatchSource>) -> Result<u64> {
-        let schema = sources.first().ok_or_else(|| Error::invalid("a table needs at least one source"))?.schema();
-        let columns = sql::stored_columns(schema.fields().iter().map(|field| (field.name().as_str(), field.data_type())))?;
-        let column_types: Vec<_> = columns.iter().map(|column| types::of_column(column.column_type)).collect();
-        let plan = constant_plan(columns.iter().map(|column| column.name.as_str()).zip(&column_types), Vec::new());
-        let new = NewTable { name: sql::new_table_name(name)?, columns, if_not_exists: false, or_replace: false };
+        let schema = sources
+            .first()
+            .ok_or_else(|| Error::invalid("a table needs at least one source"))?
+            .schema();
+        let columns = sql::stored_columns(
+            schema.fields().iter().map(|field| (field.name().as_str(), field.data_type())),
+        )?;
+        let column_types: Vec<_> =
+            columns.iter().map(|column| types::of_column(column.column_type)).collect();
+        let plan = constant_plan(
+            columns.iter().map(|column| column.name.as_str()).zip(&column_types),
+            Vec::new(),
+        );
+        let new = NewTable {
+            name: sql::new_table_name(name)?,
+            columns,
+            if_not_exists: false,
+            or_replace: false,
+        };
         let lower: Lower = Box::new(move |node, statement| {
-            let (partitions, sources) = (sources.len(), Mutex::new(sources.into_iter().map(Some).collect::<Vec<_>>()));
+            let (partitions, sources) =
+                (sources.len(), Mutex::new(sources.into_iter().map(Some).collect::<Vec<_>>()));
             let (output, carried) = (node.output.clone(), node.schema());
             let admit = Arc::new(move |batch: RecordBatch| {
                 if batch.schema_ref().fields() != schema.fields() {
-                    return Err(Error::invalid("a batch's columns differ from those of the first source"));
+                    return Err(Error::invalid(
+                        "a batch's columns differ from those of the first source",
+                    ));
                 }
-                let columns = batch.columns().iter().zip(&output).map(|(column, field)| carrier::admit(column, field));
+                let columns = batch
+                    .columns()
+                    .iter()
+                    .zip(&output)
+                    .map(|(column, field)| carrier::admit(column, field));
                 exec::batch(&carried, columns.collect::<Result<_>>()?, batch.num_rows())
             });
             Ok(exec::flow::flow(node, statement, partitions, move |partition| {
                 let (source, admit) = (sources.lock()[partition].take(), admit.clone());
-                source.map_or_else(|| stream::empty().boxed(), |source| exec::cooperative(source.map(move |batch| admit(batch?))))
+                source.map_or_else(
+                    || stream::empty().boxed(),
+                    |source| exec::cooperative(source.map(move |batch| admit(batch?))),
+                )
             }))
         });
         self.create(new, Some(plan), lower).await
     }
 
-    async fn write(&self, name: &TableRef, columns: &[ColumnDef], plan: Plan, lower: Lower) -> Result<Vec<Arc<Chunk>>> {
+    async fn write(
+        &self,
+        name: &TableRef,
+        columns: &[ColumnDef],
+        plan: Plan,
+        lower: Lower,
+    ) -> Result<Vec<Arc<Chunk>>> {
         let (plan, statement) = self.prepare(plan, Sink::Table(name.to_string()))?;
-        let destination = Destination { table_name: name.name.clone(), columns: columns.to_vec(), sources: result_sources(&plan)? };
+        let destination = Destination {
+            table_name: name.name.clone(),
+            columns: columns.to_vec(),
+            sources: result_sources(&plan)?,
+        };
         write_chunks(lower(&plan.root, &statement)?, destination, &statement).await
     }
 
@@ -258,10 +328,16 @@ type Lower = Box<dyn FnOnce(&Node, &Arc<Statement>) -> Result<Arc<dyn Producer>>
 /// Where each result column is in the root's batches, and what is known of it.
 fn result_sources(plan: &Plan) -> Result<Vec<(usize, Field)>> {
     let positions = plan.root.positions(plan.columns.iter().map(|column| column.var))?;
-    Ok(positions.into_iter().map(|position| (position, plan.root.output[position].clone())).collect())
+    Ok(positions
+        .into_iter()
+        .map(|position| (position, plan.root.output[position].clone()))
+        .collect())
 }
 
-fn constant_plan<'a>(columns: impl IntoIterator<Item = (&'a str, &'a arrow::DataType)>, rows: Vec<Vec<Value>>) -> Plan {
+fn constant_plan<'a>(
+    columns: impl IntoIterator<Item = (&'a str, &'a arrow::DataType)>,
+    rows: Vec<Vec<Value>>,
+) -> Plan {
     let mut vars = Vars::default();
     let field = |(name, data_type): (&str, &arrow::DataType)| Field {
         var: vars.fresh(),
@@ -270,7 +346,11 @@ fn constant_plan<'a>(columns: impl IntoIterator<Item = (&'a str, &'a arrow::Data
         facts: Facts::of_type(data_type, true),
     };
     let output: Vec<Field> = columns.into_iter().map(field).collect();
-    let column = |field: &Field| ResultColumn { name: field.name.clone(), var: field.var, data_type: field.data_type.clone() };
+    let column = |field: &Field| ResultColumn {
+        name: field.name.clone(),
+        var: field.var,
+        data_type: field.data_type.clone(),
+    };
     let columns = output.iter().map(column).collect();
     Plan::new(Node::new(Op::Values(rows), Vec::new(), output), columns, vars)
 }

@@ -32,8 +32,21 @@ pub struct Call {
 const OPERATORS: [Operator; 15] = {
     use Operator::*;
     [
-        Plus, Minus, Multiply, Divide, Eq, NotEq, Lt, LtEq, Gt, GtEq, StringConcat, RegexMatch,
-        RegexIMatch, RegexNotMatch, RegexNotIMatch,
+        Plus,
+        Minus,
+        Multiply,
+        Divide,
+        Eq,
+        NotEq,
+        Lt,
+        LtEq,
+        Gt,
+        GtEq,
+        StringConcat,
+        RegexMatch,
+        RegexIMatch,
+        RegexNotMatch,
+        RegexNotIMatch,
     ]
 };
 const BIT_OPERATORS: [Operator; 5] = {
@@ -55,25 +68,27 @@ impl Call {
                 fields.push(Field::new(name, arg.data_type.clone(), true));
             }
         }
-        let physical: Option<Arc<dyn PhysicalExpr>> = match (callee, args.as_slice()) {
-            (Callee::Function { name, .. }, _) => {
-                let result = Arc::new(Field::new(name, expr.data_type.clone(), true));
-                let (function, options) = (library::scalar(name)?.clone(), LIBRARY.options.clone());
-                Some(Arc::new(ScalarFunctionExpr::new(name, function, args, result, options)))
-            }
-            (Callee::Operator(symbol), [left, right]) => {
-                let mut known = OPERATORS.into_iter().chain(BIT_OPERATORS);
-                let operator = known
-                    .find(|operator| operator.to_string() == *symbol)
-                    .ok_or_else(|| Error::unsupported(format!("the operator {symbol}")))?;
-                let binary = BinaryExpr::new(left.clone(), operator, right.clone());
-                Some(Arc::new(binary.with_fail_on_overflow(true)))
-            }
-            (Callee::Like { case_insensitive }, [text, pattern]) => {
-                Some(Arc::new(LikeExpr::new(false, *case_insensitive, text.clone(), pattern.clone())))
-            }
-            _ => args.pop(),
-        };
+        let physical: Option<Arc<dyn PhysicalExpr>> =
+            match (callee, args.as_slice()) {
+                (Callee::Function { name, .. }, _) => {
+                    let result = Arc::new(Field::new(name, expr.data_type.clone(), true));
+                    let (function, options) =
+                        (library::scalar(name)?.clone(), LIBRARY.options.clone());
+                    Some(Arc::new(ScalarFunctionExpr::new(name, function, args, result, options)))
+                }
+                (Callee::Operator(symbol), [left, right]) => {
+                    let mut known = OPERATORS.into_iter().chain(BIT_OPERATORS);
+                    let operator = known
+                        .find(|operator| operator.to_string() == *symbol)
+                        .ok_or_else(|| Error::unsupported(format!("the operator {symbol}")))?;
+                    let binary = BinaryExpr::new(left.clone(), operator, right.clone());
+                    Some(Arc::new(binary.with_fail_on_overflow(true)))
+                }
+                (Callee::Like { case_insensitive }, [text, pattern]) => Some(Arc::new(
+                    LikeExpr::new(false, *case_insensitive, text.clone(), pattern.clone()),
+                )),
+                _ => args.pop(),
+            };
         Ok(Call {
             callee: callee.clone(),
             schema: Arc::new(Schema::new(fields)),
@@ -131,18 +146,27 @@ fn check_domain(function: &str, args: &[ArrayRef], result: &ArrayRef) -> Result<
         return Ok(());
     }
     let is_finite = |array: &ArrayRef, row: usize| match array.data_type() {
-        DataType::Float32 => array.is_null(row) || array.as_primitive::<Float32Type>().value(row).is_finite(),
-        DataType::Float64 => array.is_null(row) || array.as_primitive::<Float64Type>().value(row).is_finite(),
+        DataType::Float32 => {
+            array.is_null(row) || array.as_primitive::<Float32Type>().value(row).is_finite()
+        }
+        DataType::Float64 => {
+            array.is_null(row) || array.as_primitive::<Float64Type>().value(row).is_finite()
+        }
         _ => true,
     };
-    if (0..result.len()).any(|row| !is_finite(result, row) && args.iter().all(|arg| is_finite(arg, row))) {
-        return Err(Error::BadValue { message: format!("an argument of {function} is out of range: it has no finite result") });
+    if (0..result.len())
+        .any(|row| !is_finite(result, row) && args.iter().all(|arg| is_finite(arg, row)))
+    {
+        return Err(Error::BadValue {
+            message: format!("an argument of {function} is out of range: it has no finite result"),
+        });
     }
     Ok(())
 }
 
 fn check_length(texts: &ArrayRef, max_chars: u32) -> Result<()> {
-    let long = texts.as_string_view().iter().flatten().filter(|text| text.len() > max_chars as usize);
+    let long =
+        texts.as_string_view().iter().flatten().filter(|text| text.len() > max_chars as usize);
     match long.map(|text| text.chars().count()).find(|chars| *chars > max_chars as usize) {
         Some(chars) => Err(Error::TextTooLong { chars, max_chars }),
         None => Ok(()),

@@ -15,8 +15,8 @@ use datafusion::arrow::datatypes::{
 
 use crate::exec::carrier::{self, strict_cast};
 use crate::exec::text::TextColumn;
-use crate::plan::types::{self, MICROS_PER_DAY};
 use crate::plan::Class;
+use crate::plan::types::{self, MICROS_PER_DAY};
 use crate::{Error, Result};
 
 /// `lenient` gives NULL for each value that would be an error.
@@ -43,24 +43,36 @@ fn strict(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     let from = array.data_type();
     match (from, to) {
         _ if from == to => Ok(array.clone()),
-        _ if types::is_text(to) && !types::is_text(from) && types::canonical(from) != types::TEXT => {
+        _ if types::is_text(to)
+            && !types::is_text(from)
+            && types::canonical(from) != types::TEXT =>
+        {
             strict_cast(&to_text(array)?, to)
         }
         _ if types::is_text(from) && !types::is_text(to) => {
             from_text(strict_cast(array, &types::TEXT)?.as_string_view(), to)
         }
         _ if from.is_floating() && types::digits(to).is_some() => from_float(array, to),
-        (Timestamp(Nanosecond, _), Timestamp(Microsecond, _)) | (Time64(Nanosecond), Time64(Microsecond)) => {
+        (Timestamp(Nanosecond, _), Timestamp(Microsecond, _))
+        | (Time64(Nanosecond), Time64(Microsecond)) => {
             let nanos = strict_cast(array, &DataType::Int64)?;
-            let rounded = |nanos: i64| nanos.div_euclid(1000) + i64::from(nanos.rem_euclid(1000) >= 500);
-            let micros: ArrayRef = Arc::new(nanos.as_primitive::<Int64Type>().unary::<_, Int64Type>(rounded));
+            let rounded =
+                |nanos: i64| nanos.div_euclid(1000) + i64::from(nanos.rem_euclid(1000) >= 500);
+            let micros: ArrayRef =
+                Arc::new(nanos.as_primitive::<Int64Type>().unary::<_, Int64Type>(rounded));
             carrier::to_sql(&micros, to)
         }
         (Duration(_), DataType::Interval(_)) => {
             let per_day = MICROS_PER_DAY as i64;
             let micros = strict_cast(array, &Duration(Microsecond))?;
-            let split = |micros: i64| IntervalMonthDayNano::new(0, (micros / per_day) as i32, micros % per_day * 1000);
-            Ok(Arc::new(micros.as_primitive::<DurationMicrosecondType>().unary::<_, IntervalMonthDayNanoType>(split)))
+            let split = |micros: i64| {
+                IntervalMonthDayNano::new(0, (micros / per_day) as i32, micros % per_day * 1000)
+            };
+            Ok(Arc::new(
+                micros
+                    .as_primitive::<DurationMicrosecondType>()
+                    .unary::<_, IntervalMonthDayNanoType>(split),
+            ))
         }
         _ => strict_cast(array, to),
     }
@@ -78,17 +90,23 @@ fn to_text(array: &ArrayRef) -> Result<StringViewArray> {
 }
 
 fn from_text<'a>(texts: &'a StringViewArray, to: &DataType) -> Result<ArrayRef> {
-    let invalid = |text: &str| Error::BadValue { message: format!("'{text}' is not a valid {}", types::name(to)) };
+    let invalid = |text: &str| Error::BadValue {
+        message: format!("'{text}' is not a valid {}", types::name(to)),
+    };
     if let Some((_, scale)) = types::digits(to) {
         let number = |text: &str| {
             let is_whole = || !text.contains(['.', 'e', 'E']);
-            let parsed = parse_decimal(text.trim(), scale).filter(|_| !to.is_integer() || is_whole());
+            let parsed =
+                parse_decimal(text.trim(), scale).filter(|_| !to.is_integer() || is_whole());
             parsed.ok_or_else(|| invalid(text))
         };
         return exact_array(texts.iter().map(|text| text.map(number).transpose()), to);
     }
     let bytes = |parse: &dyn Fn(&str) -> Option<Vec<u8>>| -> Result<Vec<Option<Vec<u8>>>> {
-        texts.iter().map(|text| text.map(|text| parse(text).ok_or_else(|| invalid(text))).transpose()).collect()
+        texts
+            .iter()
+            .map(|text| text.map(|text| parse(text).ok_or_else(|| invalid(text))).transpose())
+            .collect()
     };
     Ok(match to {
         DataType::BinaryView => {
@@ -96,12 +114,18 @@ fn from_text<'a>(texts: &'a StringViewArray, to: &DataType) -> Result<ArrayRef> 
             Arc::new(BinaryViewArray::from_iter(bytes(&parse)?))
         }
         DataType::FixedSizeBinary(16) => {
-            let parse = |text: &str| parse_hex(&text.replace('-', "")).filter(|uuid| uuid.len() == 16);
-            Arc::new(FixedSizeBinaryArray::try_from_sparse_iter_with_size(bytes(&parse)?.into_iter(), 16)?)
+            let parse =
+                |text: &str| parse_hex(&text.replace('-', "")).filter(|uuid| uuid.len() == 16);
+            Arc::new(FixedSizeBinaryArray::try_from_sparse_iter_with_size(
+                bytes(&parse)?.into_iter(),
+                16,
+            )?)
         }
         _ => {
             let tidy = |text: &'a str| match text.trim() {
-                interval if *to == types::INTERVAL => spell_out_clock(interval).map_or(Cow::from(interval), Cow::from),
+                interval if *to == types::INTERVAL => {
+                    spell_out_clock(interval).map_or(Cow::from(interval), Cow::from)
+                }
                 other => Cow::from(other),
             };
             let trimmed: StringViewArray = texts.iter().map(|text| text.map(tidy)).collect();
@@ -119,7 +143,11 @@ fn spell_out_clock(interval: &str) -> Option<String> {
     let (sign, clock) = clock.strip_prefix('-').map_or(("", clock), |unsigned| ("-", unsigned));
     let (hours, rest) = clock.split_once(':')?;
     let (minutes, seconds) = rest.split_once(':').unwrap_or((rest, "0"));
-    Some(format!("{before} {sign}{hours} hours {sign}{minutes} minutes {sign}{seconds} seconds"))
+    Some(
+        format!("{before} {sign}{hours} hours {sign}{minutes} minutes {sign}{seconds} seconds")
+            .trim_start()
+            .to_owned(),
+    )
 }
 
 fn from_float(floats: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
@@ -131,17 +159,28 @@ fn from_float(floats: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         // that the float prints as.
         _ if to.is_integer() => Ok(float.round_ties_even() as i128),
         _ => {
-            let printed = if is_real { format!("{:e}", float as f32) } else { format!("{float:e}") };
+            let printed =
+                if is_real { format!("{:e}", float as f32) } else { format!("{float:e}") };
             parse_decimal(&printed, scale).ok_or_else(|| Error::overflow(to))
         }
     };
     let doubles = strict_cast(floats, &DataType::Float64)?;
-    exact_array(doubles.as_primitive::<Float64Type>().iter().map(|float| float.map(convert).transpose()), to)
+    exact_array(
+        doubles.as_primitive::<Float64Type>().iter().map(|float| float.map(convert).transpose()),
+        to,
+    )
 }
 
-fn exact_array(values: impl Iterator<Item = Result<Option<i128>>>, to: &DataType) -> Result<ArrayRef> {
+fn exact_array(
+    values: impl Iterator<Item = Result<Option<i128>>>,
+    to: &DataType,
+) -> Result<ArrayRef> {
     let values: Decimal128Array = values.collect::<Result<_>>()?;
-    if values.iter().flatten().any(|value| types::limit(to).is_some_and(|limit| !limit.contains(value))) {
+    if values
+        .iter()
+        .flatten()
+        .any(|value| types::limit(to).is_some_and(|limit| !limit.contains(value)))
+    {
         return Err(Error::overflow(to));
     }
     let values: ArrayRef = Arc::new(values.with_data_type(Class::I128.carrier(to)));

@@ -30,14 +30,16 @@ pub static LIBRARY: LazyLock<Library> = LazyLock::new(|| {
         }};
     }
     let aggregates = functions_aggregate::all_default_aggregate_functions().into_iter();
-    let is_kept = |function: &Arc<AggregateUDF>| !["percentile_cont", "median"].contains(&function.name());
+    let is_kept =
+        |function: &Arc<AggregateUDF>| !["percentile_cont", "median"].contains(&function.name());
     let aggregates = aggregates.filter(is_kept).chain(super::ordered_set::all());
     let mut options = ConfigOptions::default();
     options.execution.time_zone = "+00:00".parse().ok();
     let options = Arc::new(options);
     let configured = |function: Arc<ScalarUDF>| {
         // `now` alone reads the zone when it is made; the others would stop returning TIMESTAMP.
-        let updated = (function.name() == "now").then(|| function.inner().with_updated_config(&options));
+        let updated =
+            (function.name() == "now").then(|| function.inner().with_updated_config(&options));
         updated.flatten().map_or(function, Arc::new)
     };
     // Arrow's own types and casts have no place in our SQL.

@@ -9,6 +9,7 @@ pub mod library;
 mod operator;
 mod ordered_set;
 pub mod parquet;
+mod recomputed;
 mod scalars;
 
 use std::sync::Arc;

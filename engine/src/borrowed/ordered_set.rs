@@ -10,14 +10,17 @@ use datafusion::common::ScalarValue;
 use datafusion::common::utils::SingleRowListArrayBuilder;
 use datafusion::error::Result;
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
-use datafusion::logical_expr::{Accumulator, AggregateUDF, AggregateUDFImpl, Signature, Volatility};
+use datafusion::logical_expr::{
+    Accumulator, AggregateUDF, AggregateUDFImpl, Signature, Volatility,
+};
 use datafusion::physical_expr::expressions::Literal;
 
 use crate::Error;
 
 pub fn all() -> [Arc<AggregateUDF>; 4] {
     let signature = Signature::user_defined(Volatility::Immutable);
-    ["mode", "percentile_disc", "percentile_cont", "median"].map(|name| Arc::new(OrderedSet { name, signature: signature.clone() }.into()))
+    ["mode", "percentile_disc", "percentile_cont", "median"]
+        .map(|name| Arc::new(OrderedSet { name, signature: signature.clone() }.into()))
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -60,13 +63,21 @@ impl AggregateUDFImpl for OrderedSet {
     }
 
     fn accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        let fraction = match args.exprs.get(1).map(|arg| arg.downcast_ref::<Literal>().map(Literal::value)) {
-            None => (self.name == "median").then_some(0.5),
-            Some(Some(&ScalarValue::Float64(Some(fraction @ 0.0..=1.0)))) => Some(fraction),
-            Some(_) => return Err(Error::invalid("a percentile is a constant from 0 to 1").into()),
-        };
+        let fraction =
+            match args.exprs.get(1).map(|arg| arg.downcast_ref::<Literal>().map(Literal::value)) {
+                None => (self.name == "median").then_some(0.5),
+                Some(Some(&ScalarValue::Float64(Some(fraction @ 0.0..=1.0)))) => Some(fraction),
+                Some(_) => {
+                    return Err(Error::invalid("a percentile is a constant from 0 to 1").into());
+                }
+            };
         let descending = args.order_bys.first().is_some_and(|order| order.options.descending);
-        Ok(Box::new(Values { parts: vec![new_empty_array(args.return_type())], descending, fraction, interpolates: matches!(self.name, "percentile_cont" | "median") }))
+        Ok(Box::new(Values {
+            parts: vec![new_empty_array(args.return_type())],
+            descending,
+            fraction,
+            interpolates: matches!(self.name, "percentile_cont" | "median"),
+        }))
     }
 }
 
@@ -101,14 +112,24 @@ impl Accumulator for Values {
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
-        let sorted = sort(&self.all()?, Some(SortOptions { descending: self.descending, nulls_first: false }))?;
+        let sorted = sort(
+            &self.all()?,
+            Some(SortOptions { descending: self.descending, nulls_first: false }),
+        )?;
         let sorted = sorted.slice(0, sorted.len() - sorted.null_count());
         let place = match self.fraction {
             _ if sorted.is_empty() => return ScalarValue::try_new_null(sorted.data_type()),
             Some(fraction) if self.interpolates => {
-                let (values, place) = (sorted.as_primitive::<Float64Type>(), fraction * (sorted.len() - 1) as f64);
-                let (below, above) = (values.value(place.floor() as usize), values.value(place.ceil() as usize));
-                return Ok(if below == above { below } else { below + (above - below) * place.fract() }.into());
+                let (values, place) =
+                    (sorted.as_primitive::<Float64Type>(), fraction * (sorted.len() - 1) as f64);
+                let (below, above) =
+                    (values.value(place.floor() as usize), values.value(place.ceil() as usize));
+                return Ok(if below == above {
+                    below
+                } else {
+                    below + (above - below) * place.fract()
+                }
+                .into());
             }
             Some(fraction) => ((fraction * sorted.len() as f64).ceil() as usize).max(1) - 1,
             // Of runs that tie, the first.

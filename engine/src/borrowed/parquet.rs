@@ -10,7 +10,8 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{DataType, Field as ArrowField, Schema, SchemaRef};
 use datafusion::parquet::arrow::ProjectionMask;
 use datafusion::parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader,
+    ParquetRecordBatchReaderBuilder,
 };
 use datafusion::parquet::file::statistics::Statistics;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -49,7 +50,8 @@ fn footer(path: &Path) -> Result<ArrowReaderMetadata> {
     };
     let schema = Schema::new(plain.schema().fields().iter().map(as_views).collect::<Vec<_>>());
     let options = ArrowReaderOptions::new().with_schema(Arc::new(schema));
-    ArrowReaderMetadata::try_new(plain.metadata().clone(), options).map_err(|error| file_error(path, error))
+    ArrowReaderMetadata::try_new(plain.metadata().clone(), options)
+        .map_err(|error| file_error(path, error))
 }
 
 /// Where each of `columns` is in a file, which must hold it under that type.
@@ -58,13 +60,25 @@ fn positions<'a>(
     footer: &ArrowReaderMetadata,
     columns: impl Iterator<Item = (&'a FileColumn, &'a DataType)>,
 ) -> Result<Vec<usize>> {
-    let position = |(FileColumn { name, .. }, wanted): (&FileColumn, &DataType)| match footer.schema().column_with_name(name) {
-        Some((position, field)) if field.data_type().is_null() || types::canonical(field.data_type()) == *wanted => Ok(position),
+    let position = |(FileColumn { name, .. }, wanted): (&FileColumn, &DataType)| match footer
+        .schema()
+        .column_with_name(name)
+    {
+        Some((position, field))
+            if field.data_type().is_null() || types::canonical(field.data_type()) == *wanted =>
+        {
+            Ok(position)
+        }
         Some((_, field)) => {
             let (found, wanted) = (types::name(field.data_type()), types::name(wanted));
-            Err(file_error(path, format!("its column \"{name}\" is {found}, and in the first file it is {wanted}")))
+            Err(file_error(
+                path,
+                format!("its column \"{name}\" is {found}, and in the first file it is {wanted}"),
+            ))
         }
-        None => Err(file_error(path, format!("it has no column \"{name}\", which the first file has"))),
+        None => {
+            Err(file_error(path, format!("it has no column \"{name}\", which the first file has")))
+        }
     };
     columns.map(position).collect()
 }
@@ -76,13 +90,19 @@ pub fn inspect(pattern: &str) -> Result<(Files, Vec<DataType>)> {
     }
     let paths = locate(pattern)?;
     let footers: Vec<_> = paths.iter().map(|path| footer(path)).collect::<Result<_>>()?;
-    let rows = footers.iter().flat_map(|footer| footer.metadata().row_groups()).map(|group| group.num_rows().max(0) as u64).sum();
+    let rows = footers
+        .iter()
+        .flat_map(|footer| footer.metadata().row_groups())
+        .map(|group| group.num_rows().max(0) as u64)
+        .sum();
     let fields = footers[0].schema().fields();
-    let column = |field: &Arc<ArrowField>| {
-        FileColumn { name: field.name().clone(), distinct: span(&footers, field.name()).map(|span| span.min(rows)) }
+    let column = |field: &Arc<ArrowField>| FileColumn {
+        name: field.name().clone(),
+        distinct: span(&footers, field.name()).map(|span| span.min(rows)),
     };
     let columns: Vec<FileColumn> = fields.iter().map(column).collect();
-    let column_types: Vec<DataType> = fields.iter().map(|field| types::canonical(field.data_type())).collect();
+    let column_types: Vec<DataType> =
+        fields.iter().map(|field| types::canonical(field.data_type())).collect();
     for (path, footer) in paths.iter().zip(&footers) {
         positions(path, footer, columns.iter().zip(&column_types))?;
         if footer.schema().fields().len() > columns.len() {
@@ -97,10 +117,16 @@ pub fn inspect(pattern: &str) -> Result<(Files, Vec<DataType>)> {
 fn span(footers: &[ArrowReaderMetadata], name: &str) -> Option<u64> {
     let (mut least, mut greatest) = (i64::MAX, i64::MIN);
     for footer in footers {
-        let leaf = footer.parquet_schema().columns().iter().position(|column| column.path().parts() == [name])?;
+        let leaf = footer
+            .parquet_schema()
+            .columns()
+            .iter()
+            .position(|column| column.path().parts() == [name])?;
         for group in footer.metadata().row_groups() {
             let (min, max) = match group.column(leaf).statistics()? {
-                Statistics::Int32(stats) => (i64::from(*stats.min_opt()?), i64::from(*stats.max_opt()?)),
+                Statistics::Int32(stats) => {
+                    (i64::from(*stats.min_opt()?), i64::from(*stats.max_opt()?))
+                }
                 Statistics::Int64(stats) => (*stats.min_opt()?, *stats.max_opt()?),
                 _ => return None,
             };
@@ -135,12 +161,24 @@ pub fn lower(node: &Node, files: &Files, statement: &Arc<Statement>) -> Result<A
         let footer = locating.timed(|| footer(&path))?;
         let wanted = files.columns.iter().zip(node.output.iter().map(|field| &field.data_type));
         let positions = positions(&path, &footer, wanted)?;
-        let order = positions.iter().map(|own| positions.iter().filter(|other| *other < own).count()).collect();
+        // The reader would drop either its months or its days.
+        if let Some(interval) = node.output.iter().find(|field| field.data_type == types::INTERVAL)
+        {
+            return Err(Error::unsupported(format!(
+                "reading the INTERVAL column \"{}\" from Parquet",
+                interval.name
+            )));
+        }
+        let order = positions
+            .iter()
+            .map(|own| positions.iter().filter(|other| *other < own).count())
+            .collect();
         let mask = ProjectionMask::roots(footer.parquet_schema(), positions);
         let file = Arc::new(OpenFile { path, footer, mask, order });
         for (index, group) in file.footer.metadata().row_groups().iter().enumerate() {
             let rows = group.num_rows().max(0) as u128;
-            let partition = (rows_before + rows / 2) * statement.threads as u128 / u128::from(files.rows.max(1));
+            let partition = (rows_before + rows / 2) * statement.threads as u128
+                / u128::from(files.rows.max(1));
             partitions[(partition as usize).min(statement.threads - 1)].push((file.clone(), index));
             rows_before += rows;
         }
@@ -148,7 +186,10 @@ pub fn lower(node: &Node, files: &Files, statement: &Arc<Statement>) -> Result<A
     }
     // The plan's ranges for sums and counts rest on the number of rows.
     if rows_before != files.rows.into() {
-        return Err(file_error(Path::new(&files.pattern), "it changed while the statement was planned"));
+        return Err(file_error(
+            Path::new(&files.pattern),
+            "it changed while the statement was planned",
+        ));
     }
     partitions.retain(|groups| !groups.is_empty());
     partitions.resize(partitions.len().max(1), Vec::new());
@@ -165,7 +206,8 @@ impl Reader {
     fn open(&self, file: &OpenFile, group: usize) -> Result<ParquetRecordBatchReader> {
         let columns = file.footer.metadata().row_group(group).columns().iter().enumerate();
         let read = columns.filter(|(leaf, _)| file.mask.leaf_included(*leaf));
-        self.counters.add_read(read.map(|(_, column)| column.compressed_size().max(0) as u64).sum());
+        self.counters
+            .add_read(read.map(|(_, column)| column.compressed_size().max(0) as u64).sum());
         let opened = File::open(&file.path).map_err(|error| file_error(&file.path, error))?;
         ParquetRecordBatchReaderBuilder::new_with_metadata(opened, file.footer.clone())
             .with_row_groups(vec![group])
@@ -175,14 +217,21 @@ impl Reader {
             .map_err(|error| file_error(&file.path, error))
     }
 
-    fn next(&self, file: &OpenFile, reader: &mut ParquetRecordBatchReader) -> Result<Option<RecordBatch>> {
+    fn next(
+        &self,
+        file: &OpenFile,
+        reader: &mut ParquetRecordBatchReader,
+    ) -> Result<Option<RecordBatch>> {
         self.statement.cancellation.check()?;
-        let Some(batch) = reader.next().transpose().map_err(|error| file_error(&file.path, error))? else {
+        let Some(batch) =
+            reader.next().transpose().map_err(|error| file_error(&file.path, error))?
+        else {
             return Ok(None);
         };
         let column = |(field, position): (&Field, &usize)| {
-            carrier::admit(batch.column(*position), field)
-                .map_err(|error| file_error(&file.path, format!("in column \"{}\", {error}", field.name)))
+            carrier::admit(batch.column(*position), field).map_err(|error| {
+                file_error(&file.path, format!("in column \"{}\", {error}", field.name))
+            })
         };
         let columns = self.output.iter().zip(&file.order).map(column).collect::<Result<_>>()?;
         self.counters.emit(batch.num_rows() as u64, 1);

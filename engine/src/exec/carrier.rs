@@ -96,7 +96,9 @@ pub fn admit(array: &ArrayRef, field: &Field) -> Result<ArrayRef> {
 /// A column in its carrier as users see it: in its SQL type, and as text if it is codes.
 pub fn present(array: &ArrayRef, field: &Field) -> Result<ArrayRef> {
     match &field.facts.dictionary {
-        Some(_) if array.null_count() == array.len() => Ok(new_null_array(&types::TEXT, array.len())),
+        Some(_) if array.null_count() == array.len() => {
+            Ok(new_null_array(&types::TEXT, array.len()))
+        }
         Some(dictionary) => Ok(take(dictionary.entries(), array, None)?),
         None => to_sql(array, &field.data_type),
     }

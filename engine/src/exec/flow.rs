@@ -52,16 +52,25 @@ pub(super) fn lower(node: &Node, statement: &Arc<Statement>) -> Result<Arc<dyn P
     let (schema, output) = (node.schema(), node.output.clone());
     Ok(match node.op {
         Op::Values(ref rows) | Op::Statistics { ref rows, .. } => {
-            let column = |(position, field): (usize, &Field)| Value::to_array(rows.iter().map(|row| &row[position]), &field.carrier());
-            let all = batch(&schema, output.iter().enumerate().map(column).collect::<Result<_>>()?, rows.len())?;
-            flow(node, statement, 1, move |_| stream::iter((all.num_rows() > 0).then(|| Ok(all.clone()))).boxed())
+            let column = |(position, field): (usize, &Field)| {
+                Value::to_array(rows.iter().map(|row| &row[position]), &field.carrier())
+            };
+            let all = batch(
+                &schema,
+                output.iter().enumerate().map(column).collect::<Result<_>>()?,
+                rows.len(),
+            )?;
+            flow(node, statement, 1, move |_| {
+                stream::iter((all.num_rows() > 0).then(|| Ok(all.clone()))).boxed()
+            })
         }
         Op::Series { start, step, count } => flow(node, statement, 1, move |_| {
             let (schema, output) = (schema.clone(), output.clone());
             cooperative((0..count).step_by(SERIES_BATCH_ROWS as usize).map(move |first| {
                 let end = count.min(first + SERIES_BATCH_ROWS);
                 let value = |index: u64| start.wrapping_add(step.wrapping_mul(index as i64));
-                let values: ArrayRef = Arc::new(Int64Array::from_iter_values((first..end).map(value)));
+                let values: ArrayRef =
+                    Arc::new(Int64Array::from_iter_values((first..end).map(value)));
                 let columns = output.iter().map(|field| carrier::admit(&values, field));
                 batch(&schema, columns.collect::<Result<_>>()?, values.len())
             }))
@@ -69,16 +78,25 @@ pub(super) fn lower(node: &Node, statement: &Arc<Statement>) -> Result<Arc<dyn P
         Op::Top { skip, fetch } => {
             let vars: Vec<Var> = output.iter().map(|field| field.var).collect();
             let input = Selected::new(&node.inputs[0], &vars, schema, statement)?;
-            flow(node, statement, 1, move |_| input.select(cut(merged(input.producer.clone()), skip, fetch)))
+            flow(node, statement, 1, move |_| {
+                input.select(cut(merged(input.producer.clone()), skip, fetch))
+            })
         }
         Op::UnionAll(ref sources) => {
-            let select = |(input, vars): (&Node, &Vec<Var>)| Selected::new(input, vars, schema.clone(), statement);
-            let inputs: Vec<Selected> = node.inputs.iter().zip(sources).map(select).collect::<Result<_>>()?;
+            let select = |(input, vars): (&Node, &Vec<Var>)| {
+                Selected::new(input, vars, schema.clone(), statement)
+            };
+            let inputs: Vec<Selected> =
+                node.inputs.iter().zip(sources).map(select).collect::<Result<_>>()?;
             if node.estimated_rows <= ORDERED_UNION_ROWS {
                 let whole = |input: Selected| input.select(merged(input.producer.clone()));
-                return Ok(flow(node, statement, 1, move |_| stream::iter(inputs.clone()).flat_map(whole).boxed()));
+                return Ok(flow(node, statement, 1, move |_| {
+                    stream::iter(inputs.clone()).flat_map(whole).boxed()
+                }));
             }
-            let parts = |input: Selected| (0..input.producer.partitions()).map(move |partition| (input.clone(), partition));
+            let parts = |input: Selected| {
+                (0..input.producer.partitions()).map(move |partition| (input.clone(), partition))
+            };
             let parts: Vec<(Selected, usize)> = inputs.into_iter().flat_map(parts).collect();
             flow(node, statement, parts.len(), move |part| {
                 let (input, partition) = &parts[part];
@@ -87,8 +105,11 @@ pub(super) fn lower(node: &Node, statement: &Arc<Statement>) -> Result<Arc<dyn P
         }
         Op::Shared { id, ref sources } => {
             let (plan, producer) = super::shared::lower(id, statement)?;
-            let input = Selected { producer, positions: plan.positions(sources.iter().copied())?, schema };
-            flow(node, statement, input.producer.partitions(), move |partition| input.select(input.producer.clone().stream(partition)))
+            let input =
+                Selected { producer, positions: plan.positions(sources.iter().copied())?, schema };
+            flow(node, statement, input.producer.partitions(), move |partition| {
+                input.select(input.producer.clone().stream(partition))
+            })
         }
         _ => return Err(Error::internal("not a producer that computes nothing")),
     })
@@ -102,7 +123,10 @@ fn cut(batches: BatchStream, skip: u64, fetch: Option<u64>) -> BatchStream {
         Ok(next.map(|batch| {
             let skipped = skip.min(batch.num_rows() as u64);
             let taken = fetch.min(batch.num_rows() as u64 - skipped);
-            (batch.slice(skipped as usize, taken as usize), (batches, skip - skipped, fetch - taken))
+            (
+                batch.slice(skipped as usize, taken as usize),
+                (batches, skip - skipped, fetch - taken),
+            )
         }))
     });
     kept.try_filter(|batch: &RecordBatch| future::ready(batch.num_rows() > 0)).boxed()
@@ -117,8 +141,17 @@ struct Selected {
 }
 
 impl Selected {
-    fn new(node: &Node, vars: &[Var], schema: SchemaRef, statement: &Arc<Statement>) -> Result<Selected> {
-        Ok(Selected { producer: super::lower(node, statement)?, positions: node.positions(vars.iter().copied())?, schema })
+    fn new(
+        node: &Node,
+        vars: &[Var],
+        schema: SchemaRef,
+        statement: &Arc<Statement>,
+    ) -> Result<Selected> {
+        Ok(Selected {
+            producer: super::lower(node, statement)?,
+            positions: node.positions(vars.iter().copied())?,
+            schema,
+        })
     }
 
     fn select(&self, batches: BatchStream) -> BatchStream {
@@ -126,7 +159,9 @@ impl Selected {
         let select = move |input: Result<RecordBatch>| {
             let input = input?;
             let columns = positions.iter().zip(schema.fields());
-            let columns = columns.map(|(position, field)| carrier::to_sql(input.column(*position), field.data_type()));
+            let columns = columns.map(|(position, field)| {
+                carrier::to_sql(input.column(*position), field.data_type())
+            });
             batch(&schema, columns.collect::<Result<_>>()?, input.num_rows())
         };
         batches.map(select).boxed()

@@ -50,9 +50,12 @@ pub fn lower(node: &Node, statement: &Arc<Statement>) -> Result<Arc<dyn Producer
         | Op::Reduce(_)
         | Op::Gather(_) => cpu::lower(node, statement),
         Op::Sort { .. } | Op::Window(_) | Op::Files(_) => borrowed::lower(node, statement),
-        Op::Values(_) | Op::Statistics { .. } | Op::Shared { .. } | Op::Series { .. } | Op::Top { .. } | Op::UnionAll(_) => {
-            flow::lower(node, statement)
-        }
+        Op::Values(_)
+        | Op::Statistics { .. }
+        | Op::Shared { .. }
+        | Op::Series { .. }
+        | Op::Top { .. }
+        | Op::UnionAll(_) => flow::lower(node, statement),
     }
 }
 
@@ -63,7 +66,9 @@ pub fn batch(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<
 }
 
 /// Batches computed one at a time, with a chance for other statements between them.
-pub fn cooperative(batches: impl Iterator<Item = Result<RecordBatch>> + Send + 'static) -> BatchStream {
+pub fn cooperative(
+    batches: impl Iterator<Item = Result<RecordBatch>> + Send + 'static,
+) -> BatchStream {
     stream::iter(batches).then(|batch| tokio::task::yield_now().map(|()| batch)).boxed()
 }
 

@@ -4,8 +4,8 @@ use std::fmt::{LowerExp, Write};
 
 use datafusion::arrow::array::{Array, AsArray};
 use datafusion::arrow::datatypes::{
-    DataType, Float32Type, Float64Type, IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalUnit,
-    Time64MicrosecondType, TimeUnit, TimestampMicrosecondType,
+    DataType, Float32Type, Float64Type, IntervalMonthDayNano, IntervalMonthDayNanoType,
+    IntervalUnit, Time64MicrosecondType, TimeUnit, TimestampMicrosecondType,
 };
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 
@@ -36,10 +36,14 @@ impl<'a> TextColumn<'a> {
         let written = match array.data_type() {
             DataType::Float32 => float(array.as_primitive::<Float32Type>().value(row), out),
             DataType::Float64 => float(array.as_primitive::<Float64Type>().value(row), out),
-            DataType::Timestamp(TimeUnit::Microsecond, zone) => {
-                timestamp(array.as_primitive::<TimestampMicrosecondType>().value(row), zone.is_some(), out)
+            DataType::Timestamp(TimeUnit::Microsecond, zone) => timestamp(
+                array.as_primitive::<TimestampMicrosecondType>().value(row),
+                zone.is_some(),
+                out,
+            ),
+            DataType::Time64(TimeUnit::Microsecond) => {
+                clock(array.as_primitive::<Time64MicrosecondType>().value(row), out)
             }
-            DataType::Time64(TimeUnit::Microsecond) => clock(array.as_primitive::<Time64MicrosecondType>().value(row), out),
             DataType::Interval(IntervalUnit::MonthDayNano) => {
                 interval(array.as_primitive::<IntervalMonthDayNanoType>().value(row), out)
             }
@@ -55,7 +59,10 @@ impl<'a> TextColumn<'a> {
     }
 }
 
-fn float<T: Into<f64> + Copy + LowerExp + std::fmt::Display>(value: T, out: &mut String) -> std::fmt::Result {
+fn float<T: Into<f64> + Copy + LowerExp + std::fmt::Display>(
+    value: T,
+    out: &mut String,
+) -> std::fmt::Result {
     let wide: f64 = value.into();
     if wide.is_infinite() {
         return out.write_str(if wide < 0.0 { "-Infinity" } else { "Infinity" });
@@ -76,7 +83,8 @@ fn timestamp(micros: i64, is_zoned: bool, out: &mut String) -> std::fmt::Result 
 }
 
 fn clock(micros: i64, out: &mut String) -> std::fmt::Result {
-    let (seconds, fraction) = (micros.unsigned_abs() / 1_000_000, micros.unsigned_abs() % 1_000_000);
+    let (seconds, fraction) =
+        (micros.unsigned_abs() / 1_000_000, micros.unsigned_abs() % 1_000_000);
     let sign = if micros < 0 { "-" } else { "" };
     write!(out, "{sign}{:02}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60)?;
     if fraction == 0 { Ok(()) } else { write!(out, ".{fraction:06}") }
@@ -84,7 +92,9 @@ fn clock(micros: i64, out: &mut String) -> std::fmt::Result {
 
 fn interval(value: IntervalMonthDayNano, out: &mut String) -> std::fmt::Result {
     let mut gap = "";
-    for (count, unit) in [(value.months / 12, "year"), (value.months % 12, "mon"), (value.days, "day")] {
+    for (count, unit) in
+        [(value.months / 12, "year"), (value.months % 12, "mon"), (value.days, "day")]
+    {
         if count != 0 {
             write!(out, "{gap}{count} {unit}{}", if count == 1 { "" } else { "s" })?;
             gap = " ";

@@ -36,25 +36,37 @@ const SQREAM: [Column; 12] = [
         let seconds = row.reading.active_at_unix_seconds.max(row.tree.created_at_unix_seconds);
         Value::Int(i128::from(seconds) * 1_000_000)
     }),
-    ("parent_node_id", DataType::Int32, |row| Value::Int(row.producer.parent.map_or(-1, |index| index as i128 + 1))),
-    ("read", TEXT, |row| {
-        megabytes(row.reading.read_bytes, matches!(row.producer.node_type, "ReadTable" | "ReadParquet"))
+    ("parent_node_id", DataType::Int32, |row| {
+        Value::Int(row.producer.parent.map_or(-1, |index| index as i128 + 1))
     }),
-    ("write", TEXT, |row| megabytes(row.reading.written_bytes, row.producer.node_type == "WriteTable")),
+    ("read", TEXT, |row| {
+        megabytes(
+            row.reading.read_bytes,
+            matches!(row.producer.node_type, "ReadTable" | "ReadParquet"),
+        )
+    }),
+    ("write", TEXT, |row| {
+        megabytes(row.reading.written_bytes, row.producer.node_type == "WriteTable")
+    }),
     ("comment", TEXT, |row| text(&comment(row))),
-    ("timeSum", DataType::Float64, |row| Value::float((row.reading.time.as_secs_f64() * 1e4).round() / 1e4)),
+    ("timeSum", DataType::Float64, |row| {
+        Value::float((row.reading.time.as_secs_f64() * 1e4).round() / 1e4)
+    }),
 ];
 
 const RICHER: [Column; 9] = [
     ("device", TEXT, |row| text(if row.producer.device == Device::Gpu { "gpu" } else { "cpu" })),
     ("operation", TEXT, |row| text(operation(row.producer.node_type))),
-    ("est_rows", DataType::Int64, |row| int((row.producer.estimated_rows.round() as u64).min(i64::MAX as u64))),
+    ("est_rows", DataType::Int64, |row| {
+        int((row.producer.estimated_rows.round() as u64).min(i64::MAX as u64))
+    }),
     ("read_bytes", DataType::Int64, |row| int(row.reading.read_bytes)),
     ("written_bytes", DataType::Int64, |row| int(row.reading.written_bytes)),
     ("moved_bytes", DataType::Int64, |row| int(row.reading.moved_bytes)),
     ("seconds", DataType::Float64, |row| Value::float(row.reading.time.as_secs_f64())),
     ("kernel", TEXT, |row| {
-        let kernels: Vec<&str> = row.reading.notes.iter().filter_map(|note| note.strip_prefix("kernel ")).collect();
+        let kernels: Vec<&str> =
+            row.reading.notes.iter().filter_map(|note| note.strip_prefix("kernel ")).collect();
         text(&kernels.join(" "))
     }),
     ("fallback", TEXT, |row| text(row.producer.fallback.as_deref().unwrap_or_default())),
@@ -77,11 +89,15 @@ fn report<'a>(columns: &[Column], trees: impl Iterator<Item = (u64, &'a NodeTree
     let mut rows = Vec::new();
     for (statement_id, tree) in trees {
         for (index, producer) in tree.producers().iter().enumerate() {
-            let row = Row { statement_id, index, tree, producer, reading: producer.counters.read() };
+            let row =
+                Row { statement_id, index, tree, producer, reading: producer.counters.read() };
             rows.push(columns.iter().map(|(_, _, value)| value(&row)).collect());
         }
     }
-    Report { columns: columns.iter().map(|(name, data_type, _)| (*name, data_type.clone())).collect(), rows }
+    Report {
+        columns: columns.iter().map(|(name, data_type, _)| (*name, data_type.clone())).collect(),
+        rows,
+    }
 }
 
 fn int(value: u64) -> Value {
@@ -109,7 +125,10 @@ fn operation(node_type: &str) -> &str {
 /// Scripts split node lines on commas and line breaks, and names come from users.
 fn comment(row: &Row) -> String {
     let fallback = row.producer.fallback.iter().map(|reason| format!("not on the GPU: {reason}"));
-    let parts = [row.producer.comment.clone()].into_iter().chain(row.reading.notes.iter().cloned()).chain(fallback);
+    let parts = [row.producer.comment.clone()]
+        .into_iter()
+        .chain(row.reading.notes.iter().cloned())
+        .chain(fallback);
     let parts: Vec<String> = parts.filter(|part| !part.is_empty()).collect();
     let breaks_line = |c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}');
     parts.join(" ").replace(|c| c == ',' || breaks_line(c), " ")

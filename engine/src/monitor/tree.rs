@@ -98,7 +98,8 @@ impl NodeTree {
             (Device::Cpu, Device::Gpu) => Some((Stage::Upload, "CpuToGpu", Device::Gpu)),
             _ => None,
         };
-        let subject = if matches!(node.op, Op::Scan(_) | Op::Files(_)) { Stage::Read } else { Stage::Main };
+        let subject =
+            if matches!(node.op, Op::Scan(_) | Op::Files(_)) { Stage::Read } else { Stage::Main };
         for (stage, node_type, device) in crossing.into_iter().chain(stages(node)) {
             let rows_of = if stage == Stage::Predicate { &node.inputs[0] } else { node };
             self.stages.insert((node.id, stage), self.producers.len());

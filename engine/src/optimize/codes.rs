@@ -43,7 +43,9 @@ impl Optimizer<'_> {
                     }
                 }
             }
-            Op::Filter(conditions) => conditions.iter_mut().for_each(|test| *test = encoder.plain(test)),
+            Op::Filter(conditions) => {
+                conditions.iter_mut().for_each(|test| *test = encoder.plain(test))
+            }
             Op::Transform(columns) => columns.iter_mut().for_each(|(var, expr)| define(*var, expr)),
             Op::Join(join) => {
                 for key in &mut join.keys {
@@ -58,7 +60,10 @@ impl Optimizer<'_> {
                         match aggregate.function {
                             AggregateFunction::Min | AggregateFunction::Max => {
                                 define(aggregate.result.var, arg);
-                                set_dictionary(&mut aggregate.result, arg.facts.dictionary.as_ref());
+                                set_dictionary(
+                                    &mut aggregate.result,
+                                    arg.facts.dictionary.as_ref(),
+                                );
                             }
                             AggregateFunction::Count => *arg = encoder.cheapest(arg),
                             _ => *arg = encoder.plain(arg),
@@ -68,7 +73,9 @@ impl Optimizer<'_> {
             }
             Op::Window(window) => {
                 for arg in window.calls.iter_mut().flat_map(|call| &mut call.args) {
-                    if let Some(text) = arg.as_var().and_then(|var| self.decoded(&mut node.inputs[0], var)) {
+                    if let Some(text) =
+                        arg.as_var().and_then(|var| self.decoded(&mut node.inputs[0], var))
+                    {
                         *arg = text.expr();
                     }
                 }
@@ -83,7 +90,8 @@ impl Optimizer<'_> {
             _ => {}
         }
         for field in &mut node.output {
-            let own = coded.iter().find(|(var, _)| *var == field.var).map(|(_, dictionary)| dictionary);
+            let own =
+                coded.iter().find(|(var, _)| *var == field.var).map(|(_, dictionary)| dictionary);
             set_dictionary(field, own.or(encoder.dictionary(field.var)));
         }
         Ok(())
@@ -131,7 +139,10 @@ impl Encoder {
     fn over(inputs: &[Node]) -> Encoder {
         let fields = inputs.iter().flat_map(|input| &input.output);
         let coded = fields.filter_map(|field| Some((field.var, field.facts.dictionary.clone()?)));
-        Encoder { coded: coded.collect(), input_rows: inputs.iter().map(|input| input.estimated_rows).sum() }
+        Encoder {
+            coded: coded.collect(),
+            input_rows: inputs.iter().map(|input| input.estimated_rows).sum(),
+        }
     }
 
     fn dictionary(&self, var: Var) -> Option<&Arc<Dictionary>> {
@@ -154,12 +165,17 @@ impl Encoder {
     /// The same value, computed from codes where that helps.
     fn plain(&self, expr: &Expr) -> Expr {
         if let Some(var) = expr.as_var() {
-            return self.dictionary(var).map_or_else(|| expr.clone(), |known| decode(as_codes(expr.clone(), known)));
+            return self
+                .dictionary(var)
+                .map_or_else(|| expr.clone(), |known| decode(as_codes(expr.clone(), known)));
         }
         match (&expr.op, expr.args.as_slice()) {
-            (ExprOp::IsNull, [text]) if let Some(codes) = self.codes(text) => return codes.is_null(),
+            (ExprOp::IsNull, [text]) if let Some(codes) = self.codes(text) => {
+                return codes.is_null();
+            }
             (ExprOp::Compare(comparison), [text, bound])
-                if let (Some(_), Some(Value::Text(bound))) = (text.as_var(), bound.as_literal())
+                if let (Some(_), Some(Value::Text(bound))) =
+                    (text.as_var(), bound.as_literal())
                     && let Some(codes) = self.codes(text) =>
             {
                 return compare_with_text(codes, *comparison, bound);
@@ -167,7 +183,11 @@ impl Encoder {
             _ => {}
         }
         if let Some(looked_up) = self.tabulated(expr) {
-            return if looked_up.facts.dictionary.is_some() { decode(looked_up) } else { looked_up };
+            return if looked_up.facts.dictionary.is_some() {
+                decode(looked_up)
+            } else {
+                looked_up
+            };
         }
         let args = match (&expr.op, expr.args.as_slice()) {
             (_, []) => return expr.clone(),
@@ -182,16 +202,27 @@ impl Encoder {
         match &text.op {
             _ if text.class() != Class::Text => None,
             ExprOp::Column(var) => Some(as_codes(text.clone(), self.dictionary(*var)?)),
-            ExprOp::Literal(Value::Text(only)) => Some(as_codes(Expr::integer(0), &Arc::new(Dictionary::of([only.as_str()])))),
-            ExprOp::Literal(_) => Some(as_codes(Expr::null(DataType::Int32), &Arc::new(Dictionary::of([""])))),
+            ExprOp::Literal(Value::Text(only)) => {
+                Some(as_codes(Expr::integer(0), &Arc::new(Dictionary::of([only.as_str()]))))
+            }
+            ExprOp::Literal(_) => {
+                Some(as_codes(Expr::null(DataType::Int32), &Arc::new(Dictionary::of([""]))))
+            }
             _ if let Some(looked_up) = self.tabulated(text) => Some(looked_up),
             ExprOp::Case => {
-                let results: Vec<&Expr> = text.args.iter().skip(1).step_by(2).chain(text.args.last()).collect();
+                let results: Vec<&Expr> =
+                    text.args.iter().skip(1).step_by(2).chain(text.args.last()).collect();
                 let mut results = self.codes_of_one_dictionary(&results)?;
                 let otherwise = results.pop()?;
                 let dictionary = otherwise.facts.dictionary.clone()?;
                 let tests = text.args.iter().step_by(2).map(|test| self.plain(test));
-                Some(as_codes(Expr::case(results.into_iter().zip(tests).map(|(then, when)| (when, then)), otherwise), &dictionary))
+                Some(as_codes(
+                    Expr::case(
+                        results.into_iter().zip(tests).map(|(then, when)| (when, then)),
+                        otherwise,
+                    ),
+                    &dictionary,
+                ))
             }
             _ => None,
         }
@@ -199,11 +230,13 @@ impl Encoder {
 
     fn codes_of_one_dictionary(&self, texts: &[&Expr]) -> Option<Vec<Expr>> {
         let all: Vec<Expr> = texts.iter().map(|text| self.codes(text)).collect::<Option<_>>()?;
-        let dictionaries: Vec<Arc<Dictionary>> = all.iter().filter_map(|codes| codes.facts.dictionary.clone()).collect();
+        let dictionaries: Vec<Arc<Dictionary>> =
+            all.iter().filter_map(|codes| codes.facts.dictionary.clone()).collect();
         if dictionaries.iter().all(|dictionary| *dictionary == dictionaries[0]) {
             return Some(all);
         }
-        let merged = Arc::new(Dictionary::of(dictionaries.iter().flat_map(|dictionary| dictionary.iter())));
+        let merged =
+            Arc::new(Dictionary::of(dictionaries.iter().flat_map(|dictionary| dictionary.iter())));
         let remap = |(codes, own): (Expr, &Arc<Dictionary>)| {
             let mut table = own.iter().map(|text| merged.search(text).unwrap_or_default() as i64);
             let remapped = match codes.as_literal() {
@@ -222,14 +255,18 @@ impl Encoder {
         let (var, class) = (column.as_var()?, function.class());
         let dictionary = self.dictionary(var)?;
         let is_worthwhile = dictionary.len() <= ALWAYS_WORTH_ENTRIES.max(self.input_rows as usize);
-        if !matches!(class, Class::Bool | Class::I32 | Class::I64 | Class::Text) || !is_worthwhile || function.is_volatile() {
+        if !matches!(class, Class::Bool | Class::I32 | Class::I64 | Class::Text)
+            || !is_worthwhile
+            || function.is_volatile()
+        {
             return None;
         }
         // NULL is one more entry, since a function such as COALESCE makes something of it.
         let mut entries: ArrayRef = Arc::new(dictionary.entries().clone());
         let mut index = as_codes(column.clone(), dictionary);
         if column.facts.nullable {
-            entries = Arc::new(dictionary.iter().map(Some).chain([None]).collect::<StringViewArray>());
+            entries =
+                Arc::new(dictionary.iter().map(Some).chain([None]).collect::<StringViewArray>());
             index = index.or_else(Expr::integer(dictionary.len() as i128));
         }
         let results = cpu::evaluate(function, &[(var, entries.clone())], entries.len()).ok()?;
@@ -238,12 +275,20 @@ impl Encoder {
         let mut value = if class == Class::Text {
             let all = results.as_string_view().iter().map(Option::unwrap_or_default);
             let texts = texts.insert(Arc::new(Dictionary::of(all.clone())));
-            lookup(index.clone(), all.map(|text| texts.search(text).unwrap_or_default() as i64), DataType::Int32)
+            lookup(
+                index.clone(),
+                all.map(|text| texts.search(text).unwrap_or_default() as i64),
+                DataType::Int32,
+            )
         } else {
             let integers = strict_cast(&results, &DataType::Int64).ok()?;
             let all = integers.as_primitive::<Int64Type>().iter();
             let filler = all.clone().flatten().next().unwrap_or(function.range().min as i64);
-            let mut value = lookup(index.clone(), all.map(|entry| entry.unwrap_or(filler)), function.data_type.clone());
+            let mut value = lookup(
+                index.clone(),
+                all.map(|entry| entry.unwrap_or(filler)),
+                function.data_type.clone(),
+            );
             // Columns above already have the function's class.
             value.facts.range = function.facts.range;
             value
@@ -275,7 +320,8 @@ fn only_column(expr: &Expr) -> Option<&Expr> {
 
 /// Codes are ranks, so a comparison with a constant text is one with a constant number.
 fn compare_with_text(codes: Expr, comparison: Comparison, bound: &str) -> Expr {
-    let place = codes.facts.dictionary.as_ref().map_or(Err(0), |dictionary| dictionary.search(bound));
+    let place =
+        codes.facts.dictionary.as_ref().map_or(Err(0), |dictionary| dictionary.search(bound));
     let bound = match (place, comparison) {
         (Ok(code), _) | (Err(code), Comparison::Less | Comparison::GreaterOrEqual) => code as i128,
         (Err(next), Comparison::LessOrEqual | Comparison::Greater) => next as i128 - 1,

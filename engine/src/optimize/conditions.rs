@@ -13,8 +13,11 @@ pub fn is_movable(condition: &Expr) -> bool {
 /// `condition` with some columns replaced by their definitions, and simplified by what those show.
 pub fn restated(condition: Expr, definition: &impl Fn(Var) -> Option<Expr>) -> Expr {
     let trimmed = condition.substitute(definition).rewrite(&mut |mut part| {
-        if let (ExprOp::InList(values), Some(range)) = (&mut part.op, part.args.first().and_then(|arg| arg.facts.range)) {
-            let is_possible = |value: &&Value| matches!(value, Value::Int(value) if range.contains(*value));
+        if let (ExprOp::InList(values), Some(range)) =
+            (&mut part.op, part.args.first().and_then(|arg| arg.facts.range))
+        {
+            let is_possible =
+                |value: &&Value| matches!(value, Value::Int(value) if range.contains(*value));
             *values = values.iter().filter(is_possible).cloned().collect();
         }
         part
@@ -48,7 +51,8 @@ pub fn implied_for(condition: &Expr, node: &Node) -> Option<Expr> {
             arms.collect::<Option<Vec<_>>>().map(Expr::any_of)
         }
         ExprOp::And => {
-            let parts: Vec<Expr> = condition.args.iter().filter_map(|part| implied_for(part, node)).collect();
+            let parts: Vec<Expr> =
+                condition.args.iter().filter_map(|part| implied_for(part, node)).collect();
             (!parts.is_empty()).then(|| Expr::all_of(parts))
         }
         _ => None,
@@ -65,7 +69,8 @@ pub fn add_required(condition: &Expr, required: &mut HashSet<Var>) {
                 add_required(arm, &mut own);
                 own
             };
-            required.extend(arms.iter().map(of_arm).reduce(|all, own| &all & &own).unwrap_or_default());
+            required
+                .extend(arms.iter().map(of_arm).reduce(|all, own| &all & &own).unwrap_or_default());
         }
         (ExprOp::Not, [test]) if test.op == ExprOp::IsNull => add_strict(&test.args[0], required),
         _ => add_strict(condition, required),
@@ -98,7 +103,11 @@ pub fn equality(condition: &Expr) -> Option<[&Expr; 2]> {
 
 /// Splits a join's conditions into keys and a residual. A key is computed for every row of its
 /// side, so one that can fail must not have had any condition before it.
-pub fn split_keys(conditions: Vec<Expr>, probe: &Node, build: &Node) -> (Vec<JoinKey>, Option<Expr>) {
+pub fn split_keys(
+    conditions: Vec<Expr>,
+    probe: &Node,
+    build: &Node,
+) -> (Vec<JoinKey>, Option<Expr>) {
     let (mut keys, mut rest) = (Vec::new(), Vec::new());
     for (position, condition) in conditions.into_iter().enumerate() {
         let may_be_key = is_movable(&condition) || position == 0 && !condition.is_volatile();
@@ -107,7 +116,9 @@ pub fn split_keys(conditions: Vec<Expr>, probe: &Node, build: &Node) -> (Vec<Joi
             orders.find(|(first, second)| first.is_over(probe) && second.is_over(build))
         });
         match sides {
-            Some((probe, build)) => keys.push(JoinKey { probe: probe.clone(), build: build.clone() }),
+            Some((probe, build)) => {
+                keys.push(JoinKey { probe: probe.clone(), build: build.clone() })
+            }
             None => rest.push(condition),
         }
     }

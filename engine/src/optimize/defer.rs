@@ -4,7 +4,9 @@
 use penstock_storage::ColumnId;
 
 use super::{Optimizer, wrap};
-use crate::plan::{Class, Facts, Field, Gather, JoinKind, Node, Op, Range, ScanSource, TableRef, Var};
+use crate::plan::{
+    Class, Facts, Field, Gather, JoinKind, Node, Op, Range, ScanSource, TableRef, Var,
+};
 use crate::{Result, table};
 
 /// What lies between a column's scan and the node that needs it.
@@ -47,12 +49,17 @@ impl Optimizer<'_> {
             let is_bulky = field.class() == Class::Text
                 && journey.is_thinned
                 && (is_returned && !journey.is_read
-                    || self.tables.dictionary(table::find(self.snapshot, &table)?, column)?.is_none());
+                    || self
+                        .tables
+                        .dictionary(table::find(self.snapshot, &table)?, column)?
+                        .is_none());
             if is_bulky || is_returned && journey.is_cut {
                 let row_id = self.carry_row_id(node, field.var).var;
                 match gathers.iter_mut().find(|gather| gather.row_id == row_id) {
                     Some(gather) => gather.columns.push((field.var, column)),
-                    None => gathers.push(Gather { table, row_id, columns: vec![(field.var, column)] }),
+                    None => {
+                        gathers.push(Gather { table, row_id, columns: vec![(field.var, column)] })
+                    }
                 }
             }
         }
@@ -77,7 +84,9 @@ impl Optimizer<'_> {
     pub(super) fn carry_row_id(&mut self, node: &mut Node, var: Var) -> Field {
         let mut row_id = match &mut node.op {
             Op::Scan(scan) => {
-                if let Some(position) = scan.sources.iter().position(|source| *source == ScanSource::RowId) {
+                if let Some(position) =
+                    scan.sources.iter().position(|source| *source == ScanSource::RowId)
+                {
                     return node.output[position].clone();
                 }
                 scan.sources.push(ScanSource::RowId);
@@ -93,7 +102,8 @@ impl Optimizer<'_> {
                 row_id.clone()
             }
             _ => {
-                let Some(input) = node.inputs.iter_mut().find(|input| input.field(var).is_some()) else {
+                let Some(input) = node.inputs.iter_mut().find(|input| input.field(var).is_some())
+                else {
                     unreachable!("the column was traced to a scan")
                 };
                 self.carry_row_id(input, var)
@@ -120,7 +130,9 @@ fn trace(node: &Node, var: Var, journey: &mut Journey) -> Option<Stored> {
             let ScanSource::Column(column) = scan.sources[node.position(var)?] else { return None };
             return Some(Stored { table: scan.table.clone(), column, reading: node.output[0].var });
         }
-        Op::Gather(gather) if let Some(&(_, column)) = gather.columns.iter().find(|(own, _)| *own == var) => {
+        Op::Gather(gather)
+            if let Some(&(_, column)) = gather.columns.iter().find(|(own, _)| *own == var) =>
+        {
             return Some(Stored { table: gather.table.clone(), column, reading: gather.row_id });
         }
         Op::Filter(_) | Op::Join(_) => journey.is_thinned |= !journey.is_read,

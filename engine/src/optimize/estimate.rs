@@ -36,7 +36,8 @@ impl Estimates {
             Op::Scan(_) => node.estimated_rows,
             Op::Files(files) => {
                 for (field, column) in node.output.iter().zip(&files.columns) {
-                    self.domains.extend(column.distinct.map(|distinct| (field.var, distinct as f64)));
+                    self.domains
+                        .extend(column.distinct.map(|distinct| (field.var, distinct as f64)));
                 }
                 files.rows as f64
             }
@@ -64,12 +65,17 @@ impl Estimates {
                 let (probe, build) = (&node.inputs[0], &node.inputs[1]);
                 self.join_rows(&join.kind, &join.keys, join.residual.as_ref(), probe, build)
             }
-            Op::Top { fetch: Some(rows), .. } | Op::Sort { limit: Some(rows), .. } => input_rows.min(*rows as f64),
+            Op::Top { fetch: Some(rows), .. } | Op::Sort { limit: Some(rows), .. } => {
+                input_rows.min(*rows as f64)
+            }
             Op::UnionAll(sources) => {
                 for (position, field) in node.output.iter().enumerate() {
                     // The inputs of a union mostly draw on one domain.
-                    let domains = sources.iter().map(|vars| self.domains.get(&vars[position]).copied());
-                    let widest = domains.into_iter().try_fold(1.0, |widest, domain| Some(f64::max(widest, domain?)));
+                    let domains =
+                        sources.iter().map(|vars| self.domains.get(&vars[position]).copied());
+                    let widest = domains
+                        .into_iter()
+                        .try_fold(1.0, |widest, domain| Some(f64::max(widest, domain?)));
                     self.domains.extend(widest.map(|widest| (field.var, widest)));
                 }
                 node.inputs.iter().map(|input| input.estimated_rows).sum()
@@ -96,7 +102,11 @@ impl Estimates {
                 let input_rows = self.unfiltered_rows(&node.inputs[0]);
                 self.combinations(reduce.keys.iter().map(|(_, key)| key), input_rows)
             }
-            _ => node.inputs.iter().map(|input| self.unfiltered_rows(input)).fold(node.estimated_rows, f64::max),
+            _ => node
+                .inputs
+                .iter()
+                .map(|input| self.unfiltered_rows(input))
+                .fold(node.estimated_rows, f64::max),
         }
     }
 
@@ -119,10 +129,19 @@ impl Estimates {
         keys.map(|key| self.domain(key, rows)).product::<f64>().min(rows).max(1.0)
     }
 
-    fn join_rows(&self, kind: &JoinKind, keys: &[JoinKey], residual: Option<&Expr>, probe: &Node, build: &Node) -> f64 {
+    fn join_rows(
+        &self,
+        kind: &JoinKind,
+        keys: &[JoinKey],
+        residual: Option<&Expr>,
+        probe: &Node,
+        build: &Node,
+    ) -> f64 {
         let (probe_rows, build_rows) = (probe.estimated_rows, build.estimated_rows);
-        let probe_domain = self.combinations(keys.iter().map(|key| &key.probe), self.unfiltered_rows(probe));
-        let build_domain = self.combinations(keys.iter().map(|key| &key.build), self.unfiltered_rows(build));
+        let probe_domain =
+            self.combinations(keys.iter().map(|key| &key.probe), self.unfiltered_rows(probe));
+        let build_domain =
+            self.combinations(keys.iter().map(|key| &key.build), self.unfiltered_rows(build));
         let residual_share = residual.map_or(1.0, |residual| self.share(residual));
         let pairs = probe_rows * build_rows * residual_share / probe_domain.max(build_domain);
         match kind {
@@ -161,7 +180,9 @@ impl Estimates {
 
     /// The values that an inequality lets through, where the range of its subject is a real one.
     fn interval<'a>(&self, condition: &'a Expr) -> Option<(&'a Expr, Range)> {
-        let (ExprOp::Compare(comparison), [value, bound]) = (&condition.op, condition.args.as_slice()) else {
+        let (ExprOp::Compare(comparison), [value, bound]) =
+            (&condition.op, condition.args.as_slice())
+        else {
             return None;
         };
         let (bound, Range { min, max }) = (bound.as_integer()?, value.range());
@@ -179,12 +200,16 @@ impl Estimates {
     pub fn share(&self, condition: &Expr) -> f64 {
         let one_value = |exprs: &[Expr]| {
             let domains = exprs.iter().map(|expr| self.known_domain(expr));
-            domains.collect::<Option<Vec<f64>>>().map_or(RARE_SHARE, |all| 1.0 / all.into_iter().fold(1.0, f64::max))
+            domains
+                .collect::<Option<Vec<f64>>>()
+                .map_or(RARE_SHARE, |all| 1.0 / all.into_iter().fold(1.0, f64::max))
         };
         match &condition.op {
             ExprOp::Literal(_) => f64::from(u8::from(condition.as_bool() == Some(true))),
             ExprOp::And => self.share_of_all(&condition.args),
-            ExprOp::Or => 1.0 - condition.args.iter().map(|arm| 1.0 - self.share(arm)).product::<f64>(),
+            ExprOp::Or => {
+                1.0 - condition.args.iter().map(|arm| 1.0 - self.share(arm)).product::<f64>()
+            }
             ExprOp::Not => 1.0 - self.share(&condition.args[0]),
             ExprOp::Compare(Comparison::Equal) => one_value(&condition.args),
             ExprOp::Compare(Comparison::NotEqual) => 1.0 - one_value(&condition.args),
@@ -194,7 +219,11 @@ impl Estimates {
             ExprOp::Compare(_) if condition.args[1].mentions_columns() => 0.5,
             ExprOp::InList(values) => {
                 let share = values.len() as f64 * one_value(&condition.args);
-                if condition.args[0].as_var().is_some() { share.min(1.0) } else { share.clamp(RARE_SHARE, 1.0) }
+                if condition.args[0].as_var().is_some() {
+                    share.min(1.0)
+                } else {
+                    share.clamp(RARE_SHARE, 1.0)
+                }
             }
             ExprOp::Like(_) | ExprOp::IsNull => RARE_SHARE,
             _ => UNKNOWN_SHARE,

@@ -81,8 +81,14 @@ fn holds(set: RelationSet, relation: usize) -> bool {
 impl Graph {
     pub fn best_tree(&self) -> Tree {
         let count = self.relations.len();
-        let leaf = |(index, relation): (usize, &Relation)| Tree { set: 1 << index, rows: relation.rows, cost: 0.0, sides: None };
-        let mut by_size: Vec<Vec<Tree>> = vec![Vec::new(), self.relations.iter().enumerate().map(leaf).collect()];
+        let leaf = |(index, relation): (usize, &Relation)| Tree {
+            set: 1 << index,
+            rows: relation.rows,
+            cost: 0.0,
+            sides: None,
+        };
+        let mut by_size: Vec<Vec<Tree>> =
+            vec![Vec::new(), self.relations.iter().enumerate().map(leaf).collect()];
         let width = (SEARCH_BUDGET / (count * count)).isqrt().max(2);
         for size in 2..=count {
             // A cross join is tried only where nothing else makes a set of this size.
@@ -100,9 +106,14 @@ impl Graph {
     fn trees_of_size(&self, by_size: &[Vec<Tree>], size: usize, only_linked: bool) -> Vec<Tree> {
         let mut best: HashMap<RelationSet, Tree> = HashMap::new();
         for right_size in 1..=size / 2 {
-            for (left, right) in by_size[size - right_size].iter().flat_map(|left| by_size[right_size].iter().map(move |right| (left, right))) {
+            for (left, right) in by_size[size - right_size]
+                .iter()
+                .flat_map(|left| by_size[right_size].iter().map(move |right| (left, right)))
+            {
                 let joined = (left.set & right.set == 0).then(|| self.join(left, right)).flatten();
-                let Some(joined) = joined.filter(|joined| joined.is_linked || !only_linked) else { continue };
+                let Some(joined) = joined.filter(|joined| joined.is_linked || !only_linked) else {
+                    continue;
+                };
                 let (set, cost) = (left.set | right.set, left.cost + right.cost + joined.cost);
                 if best.get(&set).is_none_or(|known| cost < known.cost) {
                     let sides = if joined.builds_right { [left, right] } else { [right, left] };
@@ -115,7 +126,10 @@ impl Graph {
     }
 
     fn semi(&self, tree: &Tree) -> Option<&Semi> {
-        self.relations[tree.set.trailing_zeros() as usize].semi.as_ref().filter(|_| tree.sides.is_none())
+        self.relations[tree.set.trailing_zeros() as usize]
+            .semi
+            .as_ref()
+            .filter(|_| tree.sides.is_none())
     }
 
     fn join(&self, left: &Tree, right: &Tree) -> Option<Joined> {
@@ -130,7 +144,8 @@ impl Graph {
                 share *= link.share;
                 is_linked = true;
                 is_hashed |= link.key_sides.is_some_and(|[a, b]| {
-                    is_within(a, left.set) && is_within(b, right.set) || is_within(b, left.set) && is_within(a, right.set)
+                    is_within(a, left.set) && is_within(b, right.set)
+                        || is_within(b, left.set) && is_within(a, right.set)
                 });
             }
         }
@@ -138,14 +153,21 @@ impl Graph {
             let (small, large) = (left.rows.min(right.rows), left.rows.max(right.rows));
             let rows = left.rows * semi.share * share;
             let cost = small * SHARED_KEY_BUILD_COST + large * PROBE_COST + rows * OUTPUT_COST;
-            return is_within(semi.needs, left.set).then_some(Joined { rows, cost, builds_right: true, is_linked: true });
+            return is_within(semi.needs, left.set).then_some(Joined {
+                rows,
+                cost,
+                builds_right: true,
+                is_linked: true,
+            });
         }
 
         let keys = self.keys(left.set, right.set);
         let rows = left.rows * right.rows * share / keys.as_ref().map_or(1.0, |keys| keys.domain);
         let cost_building = |build: &Tree, probe: &Tree| match &keys {
             None if !is_hashed => build.rows * probe.rows + build.rows,
-            Some(keys) if self.is_unique(build, keys) => build.rows * BUILD_COST + probe.rows * PROBE_COST,
+            Some(keys) if self.is_unique(build, keys) => {
+                build.rows * BUILD_COST + probe.rows * PROBE_COST
+            }
             _ => build.rows * SHARED_KEY_BUILD_COST + probe.rows * PROBE_COST,
         };
         let (right_cost, left_cost) = (cost_building(right, left), cost_building(left, right));
@@ -162,7 +184,13 @@ impl Graph {
         let mut keys: Option<Keys> = None;
         let mut widest: f64 = 1.0;
         for class in &self.classes {
-            let domain = |set| class.iter().filter(|key| holds(set, key.relation)).map(|key| key.domain).reduce(f64::min);
+            let domain = |set| {
+                class
+                    .iter()
+                    .filter(|key| holds(set, key.relation))
+                    .map(|key| key.domain)
+                    .reduce(f64::min)
+            };
             let Some((left, right)) = domain(left).zip(domain(right)) else { continue };
             let keys = keys.get_or_insert(Keys { domain: 1.0, holders: RelationSet::MAX });
             keys.domain *= left.max(right);
@@ -173,19 +201,27 @@ impl Graph {
         // smallest relation that has them all has rows.
         let mut keys = keys?;
         keys.holders &= left | right;
-        let pairs = self.members(keys.holders).map(|relation| relation.unfiltered_rows).fold(keys.domain, f64::min);
+        let pairs = self
+            .members(keys.holders)
+            .map(|relation| relation.unfiltered_rows)
+            .fold(keys.domain, f64::min);
         keys.domain = pairs.max(widest);
         Some(keys)
     }
 
     /// Whether some relation of `tree` seems to have a row for each key, and not to have grown.
     fn is_unique(&self, tree: &Tree, keys: &Keys) -> bool {
-        self.members(keys.holders & tree.set)
-            .any(|relation| relation.unfiltered_rows <= 1.1 * keys.domain && tree.rows <= 1.1 * relation.rows)
+        self.members(keys.holders & tree.set).any(|relation| {
+            relation.unfiltered_rows <= 1.1 * keys.domain && tree.rows <= 1.1 * relation.rows
+        })
     }
 
     fn members(&self, set: RelationSet) -> impl Iterator<Item = &Relation> {
-        self.relations.iter().enumerate().filter(move |(index, _)| holds(set, *index)).map(|(_, relation)| relation)
+        self.relations
+            .iter()
+            .enumerate()
+            .filter(move |(index, _)| holds(set, *index))
+            .map(|(_, relation)| relation)
     }
 }
 

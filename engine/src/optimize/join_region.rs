@@ -105,10 +105,12 @@ impl Region {
         for condition in std::mem::take(&mut self.conditions) {
             let member = |value: &Expr| {
                 let set = self.mentioned(value);
-                let fits = set.is_power_of_two() && value.class() != Class::Opaque && is_movable(value);
+                let fits =
+                    set.is_power_of_two() && value.class() != Class::Opaque && is_movable(value);
                 fits.then(|| (set.trailing_zeros() as usize, value.clone()))
             };
-            let sides = condition.tests.first().and_then(equality).filter(|_| condition.semi.is_none());
+            let sides =
+                condition.tests.first().and_then(equality).filter(|_| condition.semi.is_none());
             let Some((left, right)) = sides
                 .and_then(|[left, right]| member(left).zip(member(right)))
                 .filter(|(left, right)| left.0 != right.0)
@@ -117,7 +119,8 @@ impl Region {
                 continue;
             };
             let mut merged = vec![left, right];
-            let linked = |class: &mut EqualValues| merged[..2].iter().any(|member| class.contains(member));
+            let linked =
+                |class: &mut EqualValues| merged[..2].iter().any(|member| class.contains(member));
             let linked: Vec<EqualValues> = classes.extract_if(.., linked).collect();
             for member in linked.into_iter().flatten() {
                 if !merged.contains(&member) {
@@ -137,7 +140,13 @@ impl Region {
             match condition.semi {
                 None if condition.needs == bit => own.append(&mut condition.tests),
                 None if condition.needs & bit != 0 => {
-                    own.extend(condition.tests.iter().filter_map(|test| implied_for(test, node)).flat_map(terms));
+                    own.extend(
+                        condition
+                            .tests
+                            .iter()
+                            .filter_map(|test| implied_for(test, node))
+                            .flat_map(terms),
+                    );
                 }
                 Some((_, right)) if right == relation => {
                     let tests = std::mem::take(&mut condition.tests);
@@ -150,9 +159,15 @@ impl Region {
         }
         self.conditions.retain(|condition| condition.semi.is_some() || !condition.tests.is_empty());
         for class in classes {
-            let mut members = class.extract_if(.., |(owner, _)| *owner == relation).collect::<Vec<_>>().into_iter();
+            let mut members = class
+                .extract_if(.., |(owner, _)| *owner == relation)
+                .collect::<Vec<_>>()
+                .into_iter();
             if let Some(first) = members.next() {
-                own.splice(..0, members.map(|(_, other)| first.1.clone().compare(Comparison::Equal, other)));
+                own.splice(
+                    ..0,
+                    members.map(|(_, other)| first.1.clone().compare(Comparison::Equal, other)),
+                );
                 class.push(first);
             }
         }
@@ -165,9 +180,11 @@ impl Optimizer<'_> {
         let mut region = Region::default();
         region.flatten(node.filter(conditions), &mut HashSet::new());
         let mut classes = region.take_equalities();
-        let own: Vec<_> = (0..region.relations.len()).map(|index| region.take_own(index, &mut classes)).collect();
+        let own: Vec<_> =
+            (0..region.relations.len()).map(|index| region.take_own(index, &mut classes)).collect();
         let relations = std::mem::take(&mut region.relations).into_iter().zip(own);
-        region.relations = relations.map(|(node, own)| self.push_down(node, own)).collect::<Result<_>>()?;
+        region.relations =
+            relations.map(|(node, own)| self.push_down(node, own)).collect::<Result<_>>()?;
 
         let tree = self.graph(&region, &classes).best_tree();
         let mut relations: Vec<Option<Node>> = region.relations.into_iter().map(Some).collect();
@@ -176,7 +193,11 @@ impl Optimizer<'_> {
 
     fn graph(&self, region: &Region, classes: &[EqualValues]) -> Graph {
         let estimates = &self.estimates;
-        let relation = |node: &Node| Relation { rows: node.estimated_rows, unfiltered_rows: estimates.unfiltered_rows(node), semi: None };
+        let relation = |node: &Node| Relation {
+            rows: node.estimated_rows,
+            unfiltered_rows: estimates.unfiltered_rows(node),
+            semi: None,
+        };
         let mut relations: Vec<Relation> = region.relations.iter().map(relation).collect();
         let key_column = |(relation, value): &(usize, Expr)| KeyColumn {
             relation: *relation,
@@ -190,10 +211,12 @@ impl Optimizer<'_> {
                 Some((kind, right)) => {
                     let matches = relations[*right].rows * share;
                     let share = super::estimate::share_kept(*kind == JoinKind::Semi, matches);
-                    relations[*right].semi = Some(Semi { needs: condition.needs & !(1 << right), share });
+                    relations[*right].semi =
+                        Some(Semi { needs: condition.needs & !(1 << right), share });
                 }
                 None => {
-                    let sides = equality(&condition.tests[0]).map(|sides| sides.map(|side| region.mentioned(side)));
+                    let sides = equality(&condition.tests[0])
+                        .map(|sides| sides.map(|side| region.mentioned(side)));
                     links.push(Link { needs: condition.needs, share, key_sides: sides });
                 }
             }
@@ -216,28 +239,40 @@ impl Optimizer<'_> {
         };
         let probe = self.build(probe_tree, relations, conditions, classes);
         let build = self.build(build_tree, relations, conditions, classes);
-        let is_semi = |condition: &Condition| condition.semi.as_ref().is_some_and(|(_, right)| 1 << right == build_tree.set);
+        let is_semi = |condition: &Condition| {
+            condition.semi.as_ref().is_some_and(|(_, right)| 1 << right == build_tree.set)
+        };
         let semi = conditions.iter().position(is_semi).map(|position| conditions.remove(position));
-        let is_due = |condition: &mut Condition| condition.semi.is_none() && condition.needs & !tree.set == 0;
-        let due: Vec<Expr> = conditions.extract_if(.., is_due).flat_map(|condition| condition.tests).collect();
+        let is_due = |condition: &mut Condition| {
+            condition.semi.is_none() && condition.needs & !tree.set == 0
+        };
+        let due: Vec<Expr> =
+            conditions.extract_if(.., is_due).flat_map(|condition| condition.tests).collect();
 
         if let Some(Condition { tests, semi: Some((kind, _)), .. }) = semi {
             let joined = oriented_join(kind, probe, build, Vec::new(), tests);
             return self.filtered(joined, due);
         }
         let member = |class: &EqualValues, side: &Tree| {
-            class.iter().find(|(relation, _)| side.set >> relation & 1 == 1).map(|(_, value)| value.clone())
+            class
+                .iter()
+                .find(|(relation, _)| side.set >> relation & 1 == 1)
+                .map(|(_, value)| value.clone())
         };
-        let equal = classes.iter().filter_map(|class| member(class, probe_tree).zip(member(class, build_tree)));
+        let equal = classes
+            .iter()
+            .filter_map(|class| member(class, probe_tree).zip(member(class, build_tree)));
         let equal = equal.map(|(probe, build)| probe.compare(Comparison::Equal, build));
-        let (keys, residual): (Vec<JoinKey>, _) = split_keys(equal.chain(due).collect(), &probe, &build);
+        let (keys, residual): (Vec<JoinKey>, _) =
+            split_keys(equal.chain(due).collect(), &probe, &build);
         // After a hash join the rest is a filter like any other. A loop join must not emit first.
         let (residual, above) = match residual {
             Some(residual) if !keys.is_empty() => (None, residual.into_conjuncts()),
             residual => (residual, Vec::new()),
         };
         let mut joined = probe.join(build, Join { kind: JoinKind::Inner, keys, residual });
-        joined.estimated_rows = (tree.rows / self.estimates.share_of_all(&above).max(1e-6)).max(1.0);
+        joined.estimated_rows =
+            (tree.rows / self.estimates.share_of_all(&above).max(1e-6)).max(1.0);
         Node { estimated_rows: tree.rows, ..joined.filter(above) }
     }
 }

@@ -3,7 +3,9 @@
 use datafusion::arrow::datatypes::DataType;
 
 use super::{Optimizer, wrap};
-use crate::plan::{Arithmetic, Comparison, Expr, Field, Join, JoinKey, JoinKind, Node, Op, Range, Var};
+use crate::plan::{
+    Arithmetic, Comparison, Expr, Field, Join, JoinKey, JoinKind, Node, Op, Range, Var,
+};
 
 /// Leaves hash tables two bits of a 64-bit word for their own marks.
 const MAX_SPAN: u128 = 1 << 62;
@@ -44,7 +46,11 @@ fn step(left: Expr, op: Arithmetic, right: i128) -> Expr {
 
 fn pack(digits: &[Digit], offset: impl Fn(&Digit) -> Expr) -> Expr {
     digits[1..].iter().fold(offset(&digits[0]), |high, digit| {
-        step(high, Arithmetic::Multiply, digit.radix).arithmetic(Arithmetic::Add, offset(digit), DataType::Int64)
+        step(high, Arithmetic::Multiply, digit.radix).arithmetic(
+            Arithmetic::Add,
+            offset(digit),
+            DataType::Int64,
+        )
     })
 }
 
@@ -76,7 +82,10 @@ impl Optimizer<'_> {
                 let key = &keys[digit.index].1;
                 let offset = step(key.clone(), Arithmetic::Subtract, digit.base);
                 // NULL takes the last digit.
-                offset.or_else(Expr::literal(crate::plan::Value::Int(digit.radix - 1), DataType::Int64))
+                offset.or_else(Expr::literal(
+                    crate::plan::Value::Int(digit.radix - 1),
+                    DataType::Int64,
+                ))
             });
             let word = Field::of(self.vars.fresh(), "keys", &packed);
             let mut place = 1;
@@ -113,7 +122,11 @@ fn unpack(word: Expr, place: i128, digit: &Digit, nullable: bool, field: &Field)
     }
     let data_type = field.data_type.clone();
     let base = Expr::integer(digit.base);
-    let mut value = Expr::new(crate::plan::ExprOp::Arithmetic(Arithmetic::Add), vec![offset.clone(), base], data_type.clone());
+    let mut value = Expr::new(
+        crate::plan::ExprOp::Arithmetic(Arithmetic::Add),
+        vec![offset.clone(), base],
+        data_type.clone(),
+    );
     // The digit came from such a value, which the ranges alone do not show.
     (value.checked, value.facts.range) = (false, field.facts.range);
     if nullable {
@@ -124,12 +137,16 @@ fn unpack(word: Expr, place: i128, digit: &Digit, nullable: bool, field: &Field)
 }
 
 fn pack_join(join: &mut Join) {
-    let first = if let JoinKind::Mark { null_aware_keys, .. } = join.kind { null_aware_keys } else { 0 };
+    let first =
+        if let JoinKind::Mark { null_aware_keys, .. } = join.kind { null_aware_keys } else { 0 };
     let keys = join.keys.split_off(first);
-    let (words, loose) = deal(keys.iter().map(|key| Some(key.probe.facts.range?.union(key.build.facts.range?))));
+    let (words, loose) =
+        deal(keys.iter().map(|key| Some(key.probe.facts.range?.union(key.build.facts.range?))));
     for digits in words {
         let side = |pick: fn(&JoinKey) -> &Expr| {
-            pack(&digits, |digit| step(pick(&keys[digit.index]).clone(), Arithmetic::Subtract, digit.base))
+            pack(&digits, |digit| {
+                step(pick(&keys[digit.index]).clone(), Arithmetic::Subtract, digit.base)
+            })
         };
         join.keys.push(match digits[..] {
             [only] => keys[only.index].clone(),

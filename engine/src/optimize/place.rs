@@ -25,15 +25,30 @@ fn place_node(node: &mut Node, gpu: Option<&Support>, consumer: Consumer, last_i
     let is_step = is_step(&node.op);
     // Sources and the steps that only move rows are host nodes on either path.
     let gpu_for_node = gpu.filter(|_| {
-        !matches!(node.op, Op::Files(_) | Op::Values(_) | Op::Statistics { .. } | Op::Shared { .. } | Op::Series { .. } | Op::Gather(_) | Op::Top { .. } | Op::UnionAll(_))
+        !matches!(
+            node.op,
+            Op::Files(_)
+                | Op::Values(_)
+                | Op::Statistics { .. }
+                | Op::Shared { .. }
+                | Op::Series { .. }
+                | Op::Gather(_)
+                | Op::Top { .. }
+                | Op::UnionAll(_)
+        )
     });
     node.fallback = gpu_for_node.and_then(|gpu| match node.op {
         _ if let Some(reason) = gpu.obstacle(node) => Some(reason),
-        Op::Scan(_) if consumer.device == Device::Cpu => Some("its consumer is on the CPU".to_owned()),
-        _ if is_step && consumer.keeps_order && is_ordered(node) => Some("its rows must keep their order".to_owned()),
+        Op::Scan(_) if consumer.device == Device::Cpu => {
+            Some("its consumer is on the CPU".to_owned())
+        }
+        _ if is_step && consumer.keeps_order && is_ordered(node) => {
+            Some("its rows must keep their order".to_owned())
+        }
         _ => None,
     });
-    node.device = if gpu_for_node.is_some() && node.fallback.is_none() { Device::Gpu } else { Device::Cpu };
+    node.device =
+        if gpu_for_node.is_some() && node.fallback.is_none() { Device::Gpu } else { Device::Cpu };
     let keeps_order = is_step && consumer.keeps_order || matches!(node.op, Op::Top { .. });
     let consumer = Consumer { device: node.device, keeps_order };
     node.inputs.iter_mut().for_each(|input| place_node(input, gpu, consumer, last_id));
@@ -78,7 +93,8 @@ pub fn cost(root: &Node, snapshot: &Snapshot, gpu: Option<&Gpu>, threads: usize)
             _ => input_rows * node.exprs().len() as f64,
         };
         for input in node.inputs.iter().filter(|input| input.device != node.device) {
-            cost.hot += input.estimated_rows * 8.0 * input.output.len() as f64 * TRANSFER_BYTE_SECONDS;
+            cost.hot +=
+                input.estimated_rows * 8.0 * input.output.len() as f64 * TRANSFER_BYTE_SECONDS;
         }
         let Some(gpu) = gpu.filter(|_| node.device == Device::Gpu) else {
             cost.hot += values * CPU_VALUE_SECONDS / threads as f64;
@@ -88,10 +104,13 @@ pub fn cost(root: &Node, snapshot: &Snapshot, gpu: Option<&Gpu>, threads: usize)
         if let Op::Scan(scan) = &node.op {
             cost.hot += GPU_PIPELINE_SECONDS;
             let stored = table::find(snapshot, &scan.table).ok();
-            let is_cold = |source: &&ScanSource| !stored.is_some_and(|stored| gpu.is_resident(stored, **source));
+            let is_cold = |source: &&ScanSource| {
+                !stored.is_some_and(|stored| gpu.is_resident(stored, **source))
+            };
             let cold_columns = scan.sources.iter().filter(is_cold).count() as f64;
             if cold_columns > 0.0 {
-                cost.warm_up += KERNEL_COMPILE_SECONDS + cold_columns * node.estimated_rows * 3.0 * TRANSFER_BYTE_SECONDS;
+                cost.warm_up += KERNEL_COMPILE_SECONDS
+                    + cold_columns * node.estimated_rows * 3.0 * TRANSFER_BYTE_SECONDS;
             }
         }
     });

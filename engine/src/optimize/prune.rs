@@ -14,7 +14,9 @@ fn keep(node: &mut Node, mut wanted: HashSet<Var>) {
     match &mut node.op {
         Op::Scan(scan) => retain(&mut scan.sources, &kept),
         Op::Files(files) => retain(&mut files.columns, &kept),
-        Op::Values(rows) | Op::Statistics { rows, .. } => rows.iter_mut().for_each(|row| retain(row, &kept)),
+        Op::Values(rows) | Op::Statistics { rows, .. } => {
+            rows.iter_mut().for_each(|row| retain(row, &kept))
+        }
         Op::UnionAll(sources) => sources.iter_mut().for_each(|vars| retain(vars, &kept)),
         Op::Transform(columns) => columns.retain(|(var, _)| wanted.remove(var)),
         // What a gather adds may have the name of a column below it, which it then replaces.

@@ -11,8 +11,15 @@ use crate::{Result, table};
 impl Optimizer<'_> {
     /// `node`, emitting only the rows that meet `conditions`, which stand in their written order.
     pub(super) fn push_down(&mut self, mut node: Node, conditions: Vec<Expr>) -> Result<Node> {
-        if conditions.iter().any(|condition| condition.as_literal().is_some() && condition.as_bool() != Some(true)) {
-            return Ok(self.estimates.estimated(Node::new(Op::Values(Vec::new()), Vec::new(), node.output)));
+        if conditions
+            .iter()
+            .any(|condition| condition.as_literal().is_some() && condition.as_bool() != Some(true))
+        {
+            return Ok(self.estimates.estimated(Node::new(
+                Op::Values(Vec::new()),
+                Vec::new(),
+                node.output,
+            )));
         }
         let mut required = HashSet::new();
         conditions.iter().for_each(|condition| add_required(condition, &mut required));
@@ -29,17 +36,21 @@ impl Optimizer<'_> {
             Op::Join(_) => return self.fixed_join(node, conditions),
             Op::Scan(_) => return self.filtered_scan(node, conditions),
             Op::Transform(columns) => through(conditions, columns, true),
-            Op::Reduce(reduce) if !reduce.keys.is_empty() => through(conditions, &reduce.keys, false),
+            Op::Reduce(reduce) if !reduce.keys.is_empty() => {
+                through(conditions, &reduce.keys, false)
+            }
             Op::Sort { limit: None, .. } => (conditions, Vec::new()),
             Op::Window(window) => sink(conditions, |condition| {
-                !condition.any(&|part| part.as_var().is_some_and(|var| !window.partition.contains(&var)))
+                !condition
+                    .any(&|part| part.as_var().is_some_and(|var| !window.partition.contains(&var)))
             }),
             Op::Top { .. } => return self.top(node, conditions),
             Op::UnionAll(_) => return self.union_all(node, conditions),
             _ => (Vec::new(), conditions),
         };
         let inputs = std::mem::take(&mut node.inputs).into_iter();
-        node.inputs = inputs.map(|input| self.push_down(input, below.clone())).collect::<Result<_>>()?;
+        node.inputs =
+            inputs.map(|input| self.push_down(input, below.clone())).collect::<Result<_>>()?;
         Ok(self.filtered(node, above))
     }
 
@@ -53,7 +64,11 @@ impl Optimizer<'_> {
         let Op::Scan(scan) = &node.op else { return Ok(node) };
         let table = table::find(self.snapshot, &scan.table)?;
         self.estimates.learn_table(&node, table);
-        let may_match = |chunk: &&_| conditions.iter().all(|test| skip::may_match(test, &node, std::sync::Arc::as_ref(chunk)));
+        let may_match = |chunk: &&_| {
+            conditions
+                .iter()
+                .all(|test| skip::may_match(test, &node, std::sync::Arc::as_ref(chunk)))
+        };
         let kept: Vec<_> = table.chunks().filter(may_match).collect();
         node.estimated_rows = kept.iter().map(|chunk| f64::from(chunk.rows)).sum();
         if let Op::Scan(scan) = &mut node.op {
@@ -66,12 +81,17 @@ impl Optimizer<'_> {
     fn union_all(&mut self, mut union: Node, conditions: Vec<Expr>) -> Result<Node> {
         let Op::UnionAll(sources) = &mut union.op else { return Ok(union) };
         let mut kept = Vec::new();
-        for (input, vars) in std::mem::take(&mut union.inputs).into_iter().zip(std::mem::take(sources)) {
+        for (input, vars) in
+            std::mem::take(&mut union.inputs).into_iter().zip(std::mem::take(sources))
+        {
             let source = |var| {
                 let position = union.output.iter().position(|field| field.var == var)?;
                 input.field(vars[position]).map(Field::expr)
             };
-            let own = conditions.iter().flat_map(|condition| restated(condition.clone(), &source).into_conjuncts()).collect();
+            let own = conditions
+                .iter()
+                .flat_map(|condition| restated(condition.clone(), &source).into_conjuncts())
+                .collect();
             kept.push((self.push_down(input, own)?, vars));
         }
         kept.retain(|(input, _)| !is_empty(input));
@@ -102,7 +122,9 @@ impl Optimizer<'_> {
 
     /// A join whose place among its neighbours is fixed: an outer join or a mark join.
     fn fixed_join(&mut self, node: Node, conditions: Vec<Expr>) -> Result<Node> {
-        let Some((probe, build, join)) = into_join(node) else { unreachable!("the caller matched a join") };
+        let Some((probe, build, join)) = into_join(node) else {
+            unreachable!("the caller matched a join")
+        };
         let keeps_sides_apart = join.kind != JoinKind::Full;
         let (for_probe, above) = sink(conditions, |test| keeps_sides_apart && test.is_over(&probe));
         let own = join.residual.into_iter().flat_map(terms).collect();
@@ -135,7 +157,9 @@ pub(super) fn oriented_join(
     mut keys: Vec<JoinKey>,
     conditions: Vec<Expr>,
 ) -> Node {
-    let cost = |probe: &Node, build: &Node| probe.estimated_rows * PROBE_COST + build.estimated_rows * BUILD_COST;
+    let cost = |probe: &Node, build: &Node| {
+        probe.estimated_rows * PROBE_COST + build.estimated_rows * BUILD_COST
+    };
     let turned = match kind {
         _ if cost(&probe, &build) <= 1.5 * cost(&build, &probe) => None,
         JoinKind::Left => Some(JoinKind::Right),
@@ -170,12 +194,18 @@ pub(super) fn tighten_outer_join(node: &mut Node, required: &HashSet<Var>) {
 
 /// Splits conditions into those that can be said of a node's input, so rewritten, and the rest.
 /// `defined` are the node's own columns, and `passes_others` whether it passes on its input's.
-fn through(conditions: Vec<Expr>, defined: &[(Var, Expr)], passes_others: bool) -> (Vec<Expr>, Vec<Expr>) {
-    let definition = |var: Var| defined.iter().find(|(known, _)| *known == var).map(|(_, expr)| expr);
+fn through(
+    conditions: Vec<Expr>,
+    defined: &[(Var, Expr)],
+    passes_others: bool,
+) -> (Vec<Expr>, Vec<Expr>) {
+    let definition =
+        |var: Var| defined.iter().find(|(known, _)| *known == var).map(|(_, expr)| expr);
     let (mut below, mut above) = (Vec::new(), Vec::new());
     for condition in conditions {
         let is_blocked = condition.any(&|part| {
-            part.as_var().is_some_and(|var| definition(var).map_or(!passes_others, |expr| !is_movable(expr)))
+            part.as_var()
+                .is_some_and(|var| definition(var).map_or(!passes_others, |expr| !is_movable(expr)))
         });
         // A Transform changes no row, so there a condition may follow all those before it.
         let may_move = is_movable(&condition) || passes_others && above.is_empty();

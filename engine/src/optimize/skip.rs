@@ -5,7 +5,8 @@ use penstock_storage::{Chunk, ColumnStats, Prefix};
 use crate::plan::{Comparison, Expr, ExprOp, Node, Op, ScanSource, Value};
 
 pub fn may_match(condition: &Expr, scan: &Node, chunk: &Chunk) -> bool {
-    let stats = |column: &Expr| match (&scan.op, column.as_var().and_then(|var| scan.position(var))) {
+    let stats = |column: &Expr| match (&scan.op, column.as_var().and_then(|var| scan.position(var)))
+    {
         (Op::Scan(stored), Some(position)) => match stored.sources[position] {
             ScanSource::Column(id) => Some(chunk.stats(id)),
             _ => None,
@@ -27,7 +28,8 @@ pub fn may_match(condition: &Expr, scan: &Node, chunk: &Chunk) -> bool {
         }
         (ExprOp::InList(values), [column]) if let Some(stats) = stats(column) => {
             // The values are sorted, so only the first that is not below the chunk can be in it.
-            let below = values.partition_point(|value| !may_compare(stats, Comparison::LessOrEqual, value));
+            let below =
+                values.partition_point(|value| !may_compare(stats, Comparison::LessOrEqual, value));
             values.get(below).is_some_and(|value| may_compare(stats, Comparison::Equal, value))
         }
         _ => true,

@@ -59,7 +59,9 @@ impl Expr {
         }
         let converted = Expr::new(ExprOp::Convert, vec![self], data_type);
         match converted.args[0].as_integer() {
-            Some(value) if !converted.checked => Expr::literal(Value::Int(value), converted.data_type),
+            Some(value) if !converted.checked => {
+                Expr::literal(Value::Int(value), converted.data_type)
+            }
             _ => converted,
         }
     }
@@ -224,7 +226,8 @@ impl Node {
             fields.iter_mut().for_each(|field| field.facts.nullable |= padded);
             fields
         };
-        let both = |pad_probe, pad_build| [side(&self, pad_probe), side(&build, pad_build)].concat();
+        let both =
+            |pad_probe, pad_build| [side(&self, pad_probe), side(&build, pad_build)].concat();
         let output = match join.kind {
             JoinKind::Inner => both(false, false),
             JoinKind::Left => both(false, true),

@@ -42,7 +42,9 @@ pub enum ExprOp {
     /// `[integer or Bool]`: the same number under another type.
     Convert,
     /// `[integer or float]`: the nearest float to the argument over 10 to the `scale`.
-    ToFloat { scale: i8 },
+    ToFloat {
+        scale: i8,
+    },
     /// `[float]`: an integer of the same width that orders and equals as SQL says the float
     /// does. With -0 made 0 and every NaN made the positive quiet one, it is the float's bits,
     /// with all but the sign flipped if it is negative.
@@ -130,8 +132,18 @@ impl Callee {
     fn can_fail(&self, args: &[Expr]) -> bool {
         const TAKE_ANY_TEXT: [&str; 13] = [
             "crc64",
-            "btrim", "character_length", "concat", "ends_with", "lower", "ltrim", "octet_length",
-            "reverse", "rtrim", "starts_with", "strpos", "upper",
+            "btrim",
+            "character_length",
+            "concat",
+            "ends_with",
+            "lower",
+            "ltrim",
+            "octet_length",
+            "reverse",
+            "rtrim",
+            "starts_with",
+            "strpos",
+            "upper",
         ];
         match self {
             Callee::Function { name, .. } if name == "substr" => {

@@ -82,13 +82,27 @@ mod tests {
 
         let store = std::sync::Arc::new(penstock_storage::Store::open(folder.path()).unwrap());
         let (snapshot, history) = (&store.snapshot(), &Default::default());
-        let binder = Binder { snapshot, history, last_statement_id: None, started_at: Default::default(), uses_statistics: true, depth: 0 };
+        let binder = Binder {
+            snapshot,
+            history,
+            last_statement_id: None,
+            started_at: Default::default(),
+            rewrites: true,
+            depth: 0,
+            defining: None,
+        };
         let query = "SELECT upper(a.name), avg(b.price), rank() OVER (ORDER BY max(b.at)), sqrt(sum(a.n))
                      FROM t a JOIN t b USING (n) WHERE a.name LIKE 'x%' GROUP BY 1 ORDER BY 2 LIMIT 1";
-        let Ok(Command::Query(plan)) = binder.bind(query) else { panic!("the query does not bind") };
-        let plan = crate::optimize::optimize(plan, snapshot, &TableCache::new(store, 1 << 20)).unwrap();
+        let Ok(Command::Query(plan)) = binder.bind(query) else {
+            panic!("the query does not bind")
+        };
+        let plan =
+            crate::optimize::optimize(plan, snapshot, &TableCache::new(store, 1 << 20)).unwrap();
 
         let text = serde_json::to_string(&plan).unwrap();
-        assert_eq!(serde_json::to_string(&serde_json::from_str::<super::Plan>(&text).unwrap()).unwrap(), text);
+        assert_eq!(
+            serde_json::to_string(&serde_json::from_str::<super::Plan>(&text).unwrap()).unwrap(),
+            text
+        );
     }
 }

@@ -51,9 +51,16 @@ pub enum Op {
     /// Rows of constants, each with a value for every output column.
     Values(Vec<Vec<Value>>),
     /// `Values` that were read from a table's statistics.
-    Statistics { table: TableRef, rows: Vec<Vec<Value>> },
+    Statistics {
+        table: TableRef,
+        rows: Vec<Vec<Value>>,
+    },
     /// `count` integers from `start`, `step` apart.
-    Series { start: i64, step: i64, count: u64 },
+    Series {
+        start: i64,
+        step: i64,
+        count: u64,
+    },
     /// Keeps the rows for which every condition is true. A condition that can fail sees only
     /// rows that passed all those before it; the others may be tried in any order.
     Filter(Vec<Expr>),
@@ -64,14 +71,23 @@ pub enum Op {
     Reduce(Reduce),
     Gather(Gather),
     /// With a `limit`, only that many first rows are wanted.
-    Sort { keys: Vec<SortKey>, limit: Option<u64> },
-    Top { skip: u64, fetch: Option<u64> },
+    Sort {
+        keys: Vec<SortKey>,
+        limit: Option<u64>,
+    },
+    Top {
+        skip: u64,
+        fetch: Option<u64>,
+    },
     Window(Window),
     /// For each input, its columns in the order of the output. Their classes may be narrower.
     UnionAll(Vec<Vec<Var>>),
     /// Reads a subplan that is computed once. Of the nodes with one `id`, the first has it as its
     /// input and the others have none. `sources` are its columns, in the order of the output.
-    Shared { id: u32, sources: Vec<Var> },
+    Shared {
+        id: u32,
+        sources: Vec<Var>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -154,7 +170,10 @@ pub enum JoinKind {
     /// Emits each probe row with a Bool column that says whether it has a match. The first
     /// `null_aware_keys` keys compare as IN does: a row without a match gets NULL if some pair
     /// meets the other keys and the residual, and differs in none of these but by a NULL.
-    Mark { mark: Var, null_aware_keys: usize },
+    Mark {
+        mark: Var,
+        null_aware_keys: usize,
+    },
 }
 
 /// Without keys it emits exactly one row, even from no input.
@@ -190,10 +209,17 @@ pub enum AggregateFunction {
     Max,
     /// The mean of integers whose sum may pass 128 bits, times 10 to the `shift`, rounded half
     /// away from zero. Other averages arrive as a `Sum` and a `Count`.
-    WideAverage { shift: u8 },
+    WideAverage {
+        shift: u8,
+    },
     /// One of DataFusion's (see `borrowed::aggregate`). The arguments are the function's own,
     /// then one for each of `order`'s `(descending, nulls_first)`, then the FILTER if `filtered`.
-    Borrowed { name: String, order: Vec<(bool, bool)>, filtered: bool, ignore_nulls: bool },
+    Borrowed {
+        name: String,
+        order: Vec<(bool, bool)>,
+        filtered: bool,
+        ignore_nulls: bool,
+    },
 }
 
 /// Adds stored columns to rows that carry their row id. A NULL id gives NULLs.

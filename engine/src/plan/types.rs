@@ -76,7 +76,9 @@ pub fn of_column(column_type: ColumnType) -> DataType {
         ColumnType::Text { .. } => TEXT,
         ColumnType::Date => DataType::Date32,
         ColumnType::Timestamp => TIMESTAMP,
-        ColumnType::TimestampTz => DataType::Timestamp(TimeUnit::Microsecond, Some("+00:00".into())),
+        ColumnType::TimestampTz => {
+            DataType::Timestamp(TimeUnit::Microsecond, Some("+00:00".into()))
+        }
         ColumnType::Time => DataType::Time64(TimeUnit::Microsecond),
         ColumnType::Interval => INTERVAL,
         ColumnType::Bytea => DataType::BinaryView,

@@ -27,7 +27,11 @@ pub enum Value {
     Float(u64),
     Text(String),
     Bytes(Vec<u8>),
-    Interval { months: i32, days: i32, nanos: i64 },
+    Interval {
+        months: i32,
+        days: i32,
+        nanos: i64,
+    },
 }
 
 impl Value {
@@ -44,8 +48,12 @@ impl Value {
             DataType::Boolean => Value::Bool(array.as_boolean().value(row)),
             DataType::Int32 => Value::Int(array.as_primitive::<Int32Type>().value(row).into()),
             DataType::Int64 => Value::Int(array.as_primitive::<Int64Type>().value(row).into()),
-            DataType::Decimal128(..) => Value::Int(array.as_primitive::<Decimal128Type>().value(row)),
-            DataType::Float32 => Value::float(array.as_primitive::<Float32Type>().value(row).into()),
+            DataType::Decimal128(..) => {
+                Value::Int(array.as_primitive::<Decimal128Type>().value(row))
+            }
+            DataType::Float32 => {
+                Value::float(array.as_primitive::<Float32Type>().value(row).into())
+            }
             DataType::Float64 => Value::float(array.as_primitive::<Float64Type>().value(row)),
             DataType::Utf8View => Value::Text(array.as_string_view().value(row).to_owned()),
             DataType::Binary => Value::Bytes(array.as_binary::<i32>().value(row).to_vec()),

@@ -36,7 +36,11 @@ pub enum SourceKind {
     /// DataFusion puts the plan in the scan's place.
     View(Box<LogicalPlan>),
     Rows(Vec<Vec<Value>>),
-    Series { start: i64, step: i64, count: u64 },
+    Series {
+        start: i64,
+        step: i64,
+        count: u64,
+    },
 }
 
 impl TableSource for Source {
@@ -58,7 +62,8 @@ impl Source {
     }
 
     fn report(report: Report) -> Source {
-        let columns = report.columns.into_iter().map(|(name, data_type)| (name.to_owned(), data_type));
+        let columns =
+            report.columns.into_iter().map(|(name, data_type)| (name.to_owned(), data_type));
         Source::new(columns, SourceKind::Rows(report.rows))
     }
 }
@@ -67,7 +72,10 @@ pub fn table_ref(name: &TableReference) -> Result<TableRef> {
     if let Some(other) = name.catalog().filter(|database| *database != DATABASE) {
         return Err(Error::invalid(format!("database \"{other}\" does not exist")));
     }
-    Ok(TableRef { schema: name.schema().unwrap_or(SCHEMA).to_owned(), name: name.table().to_owned() })
+    Ok(TableRef {
+        schema: name.schema().unwrap_or(SCHEMA).to_owned(),
+        name: name.table().to_owned(),
+    })
 }
 
 pub struct Catalog<'a>(pub Binder<'a>);
@@ -79,11 +87,15 @@ impl Catalog<'_> {
             return Ok(Source::report(node_info::everything(self.0.history)));
         }
         if let Some(view) = definitions::view(self.0, &name)? {
-            return Ok(Source { schema: view.schema().inner().clone(), kind: SourceKind::View(Box::new(view)) });
+            return Ok(Source {
+                schema: view.schema().inner().clone(),
+                kind: SourceKind::View(Box::new(view)),
+            });
         }
         let table = table::find(self.0.snapshot, &name)?;
         let columns = table.columns.iter();
-        let columns = columns.map(|column| (column.name.clone(), types::of_column(column.column_type)));
+        let columns =
+            columns.map(|column| (column.name.clone(), types::of_column(column.column_type)));
         Ok(Source::new(columns, SourceKind::Stored(table.clone())))
     }
 
@@ -96,11 +108,19 @@ impl Catalog<'_> {
             "read_parquet" => match values(types::TEXT)?.as_slice() {
                 [Value::Text(pattern)] => {
                     let (files, columns) = parquet::inspect(pattern)?;
-                    let names: Vec<String> = files.columns.iter().map(|column| column.name.clone()).collect();
+                    let names: Vec<String> =
+                        files.columns.iter().map(|column| column.name.clone()).collect();
                     Ok(Source::new(names.into_iter().zip(columns), SourceKind::Files(files)))
                 }
                 _ => usage("a file's path, or a glob"),
             },
+            "generate_series"
+                if !args.iter().all(|arg| {
+                    convert::constant_of(self.0, arg, &types::TEXT).is_ok_and(is_whole)
+                }) =>
+            {
+                Err(Error::unsupported("generate_series of anything but whole constants"))
+            }
             "generate_series" => match *values(DataType::Int64)?.as_slice() {
                 [Value::Int(start), Value::Int(stop)] => Ok(series(start, stop, 1)),
                 [Value::Int(start), Value::Int(stop), Value::Int(step)] if step != 0 => {
@@ -109,12 +129,18 @@ impl Catalog<'_> {
                 _ => usage("whole numbers: a start, a stop, and perhaps a step that is not 0"),
             },
             "show_node_info" => match *values(DataType::Int64)?.as_slice() {
-                [Value::Int(id)] => Ok(Source::report(node_info::of(self.0.history, id.try_into().ok()))),
+                [Value::Int(id)] => {
+                    Ok(Source::report(node_info::of(self.0.history, id.try_into().ok())))
+                }
                 [Value::Null] => Ok(Source::report(node_info::of(self.0.history, None))),
                 _ => usage("a statement's id"),
             },
             "list_saved_queries" => {
-                let names = self.0.snapshot.definitions().filter(|(name, _)| name.kind == DefinitionKind::SavedQuery);
+                let names = self
+                    .0
+                    .snapshot
+                    .definitions()
+                    .filter(|(name, _)| name.kind == DefinitionKind::SavedQuery);
                 Ok(saved_queries(names.map(|(name, _)| name.name.as_str())))
             }
             "show_saved_query" => match values(types::TEXT)?.as_slice() {
@@ -124,6 +150,10 @@ impl Catalog<'_> {
             _ => Err(Error::invalid(format!("there is no table function {name}"))),
         }
     }
+}
+
+fn is_whole(value: Value) -> bool {
+    matches!(value, Value::Text(text) if text.parse::<i128>().is_ok())
 }
 
 fn saved_queries<'a>(texts: impl IntoIterator<Item = &'a str>) -> Source {

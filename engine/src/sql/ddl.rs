@@ -27,7 +27,7 @@ pub(super) fn bind(binder: Binder, statement: ast::Statement, sql: &str) -> Resu
             let mut changes = Vec::new();
             for name in names {
                 match table::find(binder.snapshot, &table_name(name)?) {
-                    Err(_) if if_exists => {}
+                    Err(Error::UnknownTable { .. }) if if_exists => {}
                     found => changes.push(Change::DropTable { table: found?.id }),
                 }
             }
@@ -37,19 +37,32 @@ pub(super) fn bind(binder: Binder, statement: ast::Statement, sql: &str) -> Resu
             definitions::create_view(binder, &creatable(table_name(view.name.clone())?)?, view, sql)
         }
         ast::Statement::Drop { object_type: ast::ObjectType::View, if_exists, names, .. } => {
-            let views = names.into_iter().map(|name| Ok(definitions::view_name(&table_name(name)?)));
+            let views =
+                names.into_iter().map(|name| Ok(definitions::view_name(&table_name(name)?)));
             Ok(definitions::drop_all(binder, views.collect::<Result<_>>()?, if_exists))
         }
-        ast::Statement::CreateFunction(function) => definitions::create_function(binder, function, sql),
+        ast::Statement::CreateFunction(function) => {
+            definitions::create_function(binder, function, sql)
+        }
         ast::Statement::DropFunction(drop) => {
             let name = |function: &ast::FunctionDesc| {
-                Ok(definitions::named(DefinitionKind::Function, &definitions::function_name(&function.name)?))
+                Ok(definitions::named(
+                    DefinitionKind::Function,
+                    &definitions::simple_name(&function.name)?,
+                ))
             };
-            Ok(definitions::drop_all(binder, drop.func_desc.iter().map(name).collect::<Result<_>>()?, drop.if_exists))
+            Ok(definitions::drop_all(
+                binder,
+                drop.func_desc.iter().map(name).collect::<Result<_>>()?,
+                drop.if_exists,
+            ))
         }
-        ast::Statement::Set(ast::Set::SingleAssignment { scope: None, ref variable, ref values, .. })
-            if let [value] = values.as_slice() =>
-        {
+        ast::Statement::Set(ast::Set::SingleAssignment {
+            scope: None,
+            ref variable,
+            ref values,
+            ..
+        }) if let [value] = values.as_slice() => {
             let value = match value {
                 ast::Expr::Identifier(word) => word.value.clone(),
                 ast::Expr::Value(quoted) if let Some(text) = quoted.clone().into_string() => text,
@@ -87,6 +100,9 @@ fn creatable(name: TableRef) -> Result<TableRef> {
 }
 
 fn create_table(binder: Binder, create: ast::CreateTable) -> Result<Command> {
+    if create.temporary {
+        return Err(Error::unsupported("a temporary table"));
+    }
     let understood = CreateTableBuilder::new(create.name.clone())
         .or_replace(create.or_replace)
         .if_not_exists(create.if_not_exists)
@@ -101,7 +117,8 @@ fn create_table(binder: Binder, create: ast::CreateTable) -> Result<Command> {
         }
         Some(query) => {
             let plan = binder.query(query, None)?;
-            let columns = plan.columns.iter().map(|column| (column.name.as_str(), &column.data_type));
+            let columns =
+                plan.columns.iter().map(|column| (column.name.as_str(), &column.data_type));
             (stored_columns(columns)?, Some(plan))
         }
         None => (define(create.columns.iter().map(column).collect::<Result<_>>()?)?, None),
@@ -142,14 +159,18 @@ fn define(columns: Vec<(String, ColumnType, bool)>) -> Result<Vec<ColumnDef>> {
     if columns.is_empty() {
         return Err(Error::invalid("a table needs at least one column"));
     }
-    let define = |(id, (name, column_type, nullable))| {
-        ColumnDef { id: ColumnId(id), name, column_type, nullable }
+    let define = |(id, (name, column_type, nullable))| ColumnDef {
+        id: ColumnId(id),
+        name,
+        column_type,
+        nullable,
     };
     Ok((0..).zip(columns).map(define).collect())
 }
 
 fn insert_into(binder: Binder, insert: ast::Insert) -> Result<Command> {
-    if insert.on.is_some() || insert.or.is_some() || insert.returning.is_some() || insert.overwrite {
+    if insert.on.is_some() || insert.or.is_some() || insert.returning.is_some() || insert.overwrite
+    {
         return Err(Error::unsupported("INSERT with ON CONFLICT, OVERWRITE or RETURNING"));
     }
     let (ast::TableObject::TableName(name), Some(query)) = (insert.table, insert.source) else {
@@ -164,9 +185,14 @@ fn insert_into(binder: Binder, insert: ast::Insert) -> Result<Command> {
         };
         match table.columns.iter().position(|column| column.name == name) {
             Some(position) if !positions.contains(&position) => positions.push(position),
-            Some(_) => return Err(Error::invalid(format!("column \"{name}\" is named more than once"))),
+            Some(_) => {
+                return Err(Error::invalid(format!("column \"{name}\" is named more than once")));
+            }
             None => {
-                return Err(Error::invalid(format!("table \"{}\" has no column \"{name}\"", table.name)));
+                return Err(Error::invalid(format!(
+                    "table \"{}\" has no column \"{name}\"",
+                    table.name
+                )));
             }
         }
     }

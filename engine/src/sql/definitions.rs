@@ -6,7 +6,9 @@
 use std::ops::ControlFlow;
 
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
-use datafusion::sql::sqlparser::ast::{self, Expr, VisitMut, visit_expressions, visit_expressions_mut};
+use datafusion::sql::sqlparser::ast::{
+    self, Expr, VisitMut, visit_expressions, visit_expressions_mut,
+};
 use penstock_storage::{Change, DefinitionKind as Kind, DefinitionName};
 
 use super::catalog::SCHEMA;
@@ -33,7 +35,10 @@ pub fn view_name(view: &TableRef) -> DefinitionName {
 
 fn deeper(binder: Binder) -> Result<Binder> {
     if binder.depth == MAX_DEPTH {
-        return Err(Error::PastLimit { what: "the nesting of views or functions, which may name themselves,", limit: MAX_DEPTH });
+        return Err(Error::PastLimit {
+            what: "the nesting of views or functions, which may name themselves,",
+            limit: MAX_DEPTH,
+        });
     }
     Ok(Binder { depth: binder.depth + 1, ..binder })
 }
@@ -44,13 +49,23 @@ fn define(name: DefinitionName, text: &str, replaces: bool) -> Command {
 
 pub fn drop_all(binder: Binder, names: Vec<DefinitionName>, if_exists: bool) -> Command {
     let is_due = |name: &DefinitionName| !if_exists || binder.snapshot.definition(name).is_some();
-    Command::Change(names.into_iter().filter(is_due).map(|name| Change::Undefine { name }).collect())
+    Command::Change(
+        names.into_iter().filter(is_due).map(|name| Change::Undefine { name }).collect(),
+    )
 }
 
-pub fn create_view(binder: Binder, name: &TableRef, view: ast::CreateView, sql: &str) -> Result<Command> {
+pub fn create_view(
+    binder: Binder,
+    name: &TableRef,
+    view: ast::CreateView,
+    sql: &str,
+) -> Result<Command> {
     if view.materialized || view.temporary || view.options != ast::CreateTableOptions::None {
-        return Err(Error::unsupported("a view that is materialized or temporary, or has options,"));
+        return Err(Error::unsupported(
+            "a view that is materialized or temporary, or has options,",
+        ));
     }
+    let binder = Binder { defining: Some(name), ..binder };
     let (name, replaces) = (view_name(name), view.or_replace);
     if view.if_not_exists && binder.snapshot.definition(&name).is_some() {
         return Ok(Command::Change(Vec::new()));
@@ -61,6 +76,9 @@ pub fn create_view(binder: Binder, name: &TableRef, view: ast::CreateView, sql: 
 
 pub fn view(binder: Binder, name: &TableRef) -> Result<Option<LogicalPlan>> {
     match binder.snapshot.definition(&view_name(name)).map(parse::statement).transpose()? {
+        Some(_) if binder.defining == Some(name) => {
+            Err(Error::invalid(format!("view \"{}\" would read itself", name.name)))
+        }
         Some(ast::Statement::CreateView(view)) => view_plan(deeper(binder)?, view).map(Some),
         _ => Ok(None),
     }
@@ -75,7 +93,10 @@ fn view_plan(binder: Binder, view: ast::CreateView) -> Result<LogicalPlan> {
     let mut taken = hashbrown::HashSet::new();
     let mut renamed = Vec::new();
     for (position, column) in columns.into_iter().enumerate() {
-        let name = view.columns.get(position).map_or_else(|| names::shown(&column.name), |own| names::identifier(&own.name));
+        let name = view
+            .columns
+            .get(position)
+            .map_or_else(|| names::shown(&column.name), |own| names::identifier(&own.name));
         if !taken.insert(name.clone()) {
             return Err(Error::invalid(format!("column \"{name}\" is named more than once")));
         }
@@ -84,16 +105,22 @@ fn view_plan(binder: Binder, view: ast::CreateView) -> Result<LogicalPlan> {
     Ok(LogicalPlanBuilder::from(plan).project(renamed)?.build()?)
 }
 
-pub fn function_name(written: &ast::ObjectName) -> Result<String> {
+pub fn simple_name(written: &ast::ObjectName) -> Result<String> {
     match written.0.as_slice() {
         [ast::ObjectNamePart::Identifier(name)] => Ok(names::identifier(name)),
-        _ => Err(Error::invalid("a function belongs to the database, so its name has no schema")),
+        _ => Err(Error::invalid(format!("{written} must be a name without a schema or a table"))),
     }
 }
 
-pub fn create_function(binder: Binder, function: ast::CreateFunction, sql: &str) -> Result<Command> {
-    let name = function_name(&function.name)?;
-    let is_built_in = LIBRARY.scalars.contains_key(&name) || LIBRARY.aggregates.contains_key(&name) || LIBRARY.windows.contains_key(&name);
+pub fn create_function(
+    binder: Binder,
+    function: ast::CreateFunction,
+    sql: &str,
+) -> Result<Command> {
+    let name = simple_name(&function.name)?;
+    let is_built_in = LIBRARY.scalars.contains_key(&name)
+        || LIBRARY.aggregates.contains_key(&name)
+        || LIBRARY.windows.contains_key(&name);
     if is_built_in || intrinsics::named(&name).is_some() || respell::is_respelled(&name) {
         return Err(Error::invalid(format!("{name} is a built-in function")));
     }
@@ -107,37 +134,72 @@ pub fn create_function(binder: Binder, function: ast::CreateFunction, sql: &str)
 
 /// The body of the user's function `name` over these arguments, if there is such a function.
 pub fn expand_function(binder: Binder, name: &str, args: &[&mut Expr]) -> Result<Option<Expr>> {
-    match binder.snapshot.definition(&named(Kind::Function, name)).map(parse::statement).transpose()? {
+    match binder
+        .snapshot
+        .definition(&named(Kind::Function, name))
+        .map(parse::statement)
+        .transpose()?
+    {
         Some(ast::Statement::CreateFunction(function)) => {
-            expand(deeper(binder)?, function, args.iter().map(|arg| (**arg).clone()).collect()).map(Some)
+            expand(deeper(binder)?, function, args.iter().map(|arg| (**arg).clone()).collect())
+                .map(Some)
         }
         _ => Ok(None),
     }
 }
 
 fn expand(binder: Binder, function: ast::CreateFunction, args: Vec<Expr>) -> Result<Expr> {
-    if let Some(language) = function.language.as_ref().filter(|language| !language.value.eq_ignore_ascii_case("sql")) {
+    if let Some(language) =
+        function.language.as_ref().filter(|language| !language.value.eq_ignore_ascii_case("sql"))
+    {
         return Err(Error::unsupported(format!("LANGUAGE {}", language.value.to_uppercase())));
     }
     let parameters = function.args.unwrap_or_default();
-    let is_strict = function.called_on_null.is_some_and(|on_null| on_null != ast::FunctionCalledOnNull::CalledOnNullInput);
-    let has_extras = is_strict || parameters.iter().any(|parameter| parameter.mode.is_some() || parameter.default_expr.is_some());
-    let (Some(ast::FunctionReturnType::DataType(result)), false) = (function.return_type, has_extras) else {
-        return Err(Error::unsupported("a function that is STRICT, has defaults or modes, or does not return one value,"));
+    let is_strict = function
+        .called_on_null
+        .is_some_and(|on_null| on_null != ast::FunctionCalledOnNull::CalledOnNullInput);
+    let has_extras = is_strict
+        || parameters
+            .iter()
+            .any(|parameter| parameter.mode.is_some() || parameter.default_expr.is_some());
+    let (Some(ast::FunctionReturnType::DataType(result)), false) =
+        (function.return_type, has_extras)
+    else {
+        return Err(Error::unsupported(
+            "a function that is STRICT, has defaults or modes, or does not return one value,",
+        ));
     };
     if args.len() != parameters.len() {
-        return Err(Error::invalid(format!("{} takes {} arguments", function.name, parameters.len())));
+        return Err(Error::invalid(format!(
+            "{} takes {} arguments",
+            function.name,
+            parameters.len()
+        )));
     }
     column_type(&result)?;
     let mut body = body(function.function_body)?;
     respell::respell(binder, &mut body)?;
-    let names: Vec<String> = parameters.iter().map(|parameter| parameter.name.as_ref().map(names::identifier).unwrap_or_default()).collect();
-    let typed: Vec<Expr> = args.into_iter().zip(parameters).map(|(arg, parameter)| respell::cast(arg, parameter.data_type)).collect();
+    let names: Vec<String> = parameters
+        .iter()
+        .map(|parameter| parameter.name.as_ref().map(names::identifier).unwrap_or_default())
+        .collect();
+    let typed: Vec<Expr> = args
+        .into_iter()
+        .zip(parameters)
+        .map(|(arg, parameter)| respell::cast(arg, parameter.data_type))
+        .collect();
     substitute(&mut body, &names, &typed);
 
     let mut size = 0..MAX_EXPANSION;
-    if visit_expressions(&body, |_| size.next().map_or(ControlFlow::Break(()), |_| ControlFlow::Continue(()))).is_break() {
-        return Err(Error::PastLimit { what: "the size of a function's body with its arguments", limit: MAX_EXPANSION });
+    if visit_expressions(&body, |_| {
+        size.next().map_or(ControlFlow::Break(()), |_| ControlFlow::Continue(()))
+    })
+    .is_break()
+    {
+        return Err(Error::PastLimit {
+            what: "the size of a function's body with its arguments",
+            limit: MAX_EXPANSION,
+        });
     }
     Ok(respell::cast(body, result))
 }
@@ -145,14 +207,24 @@ fn expand(binder: Binder, function: ast::CreateFunction, args: Vec<Expr>) -> Res
 /// The expression of `AS $$ SELECT expression $$` or of `RETURN expression`.
 fn body(written: Option<ast::CreateFunctionBody>) -> Result<Expr> {
     use ast::CreateFunctionBody::{AsAfterOptions, AsBeforeOptions, Return};
-    let unsupported = || Error::unsupported("a function whose body is not one SELECT of one expression, without FROM,");
+    let unsupported = || {
+        Error::unsupported(
+            "a function whose body is not one SELECT of one expression, without FROM,",
+        )
+    };
     let value = match written {
         Some(Return(value)) => value,
-        Some(AsBeforeOptions { body: Expr::Value(text), .. } | AsAfterOptions(Expr::Value(text))) => {
+        Some(
+            AsBeforeOptions { body: Expr::Value(text), .. } | AsAfterOptions(Expr::Value(text)),
+        ) => {
             let query = parse::query(&text.into_string().ok_or_else(unsupported)?)?;
             match query.body.as_select().map(|select| select.projection.as_slice()) {
-                Some([item @ (ast::SelectItem::UnnamedExpr(value) | ast::SelectItem::ExprWithAlias { expr: value, .. })])
-                    if query.to_string() == format!("SELECT {item}") => value.clone(),
+                Some(
+                    [
+                        item @ (ast::SelectItem::UnnamedExpr(value)
+                        | ast::SelectItem::ExprWithAlias { expr: value, .. }),
+                    ],
+                ) if query.to_string() == format!("SELECT {item}") => value.clone(),
                 _ => return Err(unsupported()),
             }
         }
@@ -170,10 +242,12 @@ fn body(written: Option<ast::CreateFunctionBody>) -> Result<Expr> {
 fn substitute(tree: &mut impl VisitMut, names: &[String], values: &[Expr]) {
     let _ = visit_expressions_mut(tree, |part| {
         let position = match &*part {
-            Expr::Identifier(word) => names.iter().position(|name| *name == names::identifier(word)),
-            Expr::Value(ast::ValueWithSpan { value: ast::Value::Placeholder(mark), .. }) => {
-                mark.strip_prefix('$').and_then(|number| number.parse::<usize>().ok()?.checked_sub(1))
+            Expr::Identifier(word) => {
+                names.iter().position(|name| *name == names::identifier(word))
             }
+            Expr::Value(ast::ValueWithSpan { value: ast::Value::Placeholder(mark), .. }) => mark
+                .strip_prefix('$')
+                .and_then(|number| number.parse::<usize>().ok()?.checked_sub(1)),
             _ => None,
         };
         if let Some(value) = position.and_then(|position| values.get(position)) {
@@ -185,17 +259,26 @@ fn substitute(tree: &mut impl VisitMut, names: &[String], values: &[Expr]) {
 
 pub fn saved_query<'a>(binder: Binder<'a>, name: &str) -> Result<&'a str> {
     let name = named(Kind::SavedQuery, name);
-    binder.snapshot.definition(&name).ok_or_else(|| penstock_storage::Error::NoDefinition { name }.into())
+    binder
+        .snapshot
+        .definition(&name)
+        .ok_or_else(|| penstock_storage::Error::NoDefinition { name }.into())
 }
 
 /// The command of `SELECT SAVE_QUERY(...)` and its kin, if that is what `query` is.
 pub fn saved_query_utility(binder: Binder, query: &ast::Query) -> Result<Option<Command>> {
-    const UTILITIES: [&str; 4] = ["save_query", "execute_saved_query", "recompile_saved_query", "drop_saved_query"];
+    const UTILITIES: [&str; 4] =
+        ["save_query", "execute_saved_query", "recompile_saved_query", "drop_saved_query"];
     let call = query.body.as_select().and_then(lone_call);
-    let Some((utility, args)) = call.filter(|(name, _)| UTILITIES.contains(&name.as_str())) else { return Ok(None) };
+    let Some((utility, args)) = call.filter(|(name, _)| UTILITIES.contains(&name.as_str())) else {
+        return Ok(None);
+    };
     let text = |position: usize| match args.get(position) {
         Some(Expr::Value(value)) if let Some(text) = value.clone().into_string() => Ok(text),
-        _ => Err(Error::invalid(format!("argument {} of {utility} must be a quoted text", position + 1))),
+        _ => Err(Error::invalid(format!(
+            "argument {} of {utility} must be a quoted text",
+            position + 1
+        ))),
     };
     let name = text(0)?;
     let check = |sql: &str| {
@@ -204,13 +287,19 @@ pub fn saved_query_utility(binder: Binder, query: &ast::Query) -> Result<Option<
         binder.query(query, None)
     };
     Ok(Some(match utility.as_str() {
-        "save_query" => check(&text(1)?).and_then(|_| Ok(define(named(Kind::SavedQuery, &name), &text(1)?, false)))?,
-        "recompile_saved_query" => check(saved_query(binder, &name)?).map(|_| Command::Change(Vec::new()))?,
+        "save_query" => check(&text(1)?)
+            .and_then(|_| Ok(define(named(Kind::SavedQuery, &name), &text(1)?, false)))?,
+        "recompile_saved_query" => {
+            check(saved_query(binder, &name)?).map(|_| Command::Change(Vec::new()))?
+        }
         "drop_saved_query" => drop_all(binder, vec![named(Kind::SavedQuery, &name)], false),
         _ => {
-            let (mut query, parameters) = parse::query_with_parameters(saved_query(binder, &name)?)?;
+            let (mut query, parameters) =
+                parse::query_with_parameters(saved_query(binder, &name)?)?;
             if args.len() - 1 != parameters {
-                return Err(Error::invalid(format!("saved query \"{name}\" takes {parameters} values")));
+                return Err(Error::invalid(format!(
+                    "saved query \"{name}\" takes {parameters} values"
+                )));
             }
             substitute(&mut query, &[], &args[1..]);
             Command::Query(binder.query(query, None)?)

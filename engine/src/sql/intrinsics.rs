@@ -71,12 +71,17 @@ impl ScalarUDFImpl for Intrinsic {
 
     /// Close enough for DataFusion to resolve the enclosing call. Errors wait for our own typing.
     fn return_field_from_args(&self, call: ReturnFieldArgs) -> Result<FieldRef> {
-        let arg_types: Vec<DataType> = call.arg_fields.iter().map(|field| field.data_type().clone()).collect();
-        let argument = |(data_type, known): (&DataType, &Option<&datafusion::common::ScalarValue>)| match known {
+        let arg_types: Vec<DataType> =
+            call.arg_fields.iter().map(|field| field.data_type().clone()).collect();
+        let argument = |(data_type, known): (
+            &DataType,
+            &Option<&datafusion::common::ScalarValue>,
+        )| match known {
             Some(value) => literal(value),
             None => Ok(Expr::new(ExprOp::Column(Var(0)), Vec::new(), types::canonical(data_type))),
         };
-        let args: crate::Result<Vec<Expr>> = arg_types.iter().zip(call.scalar_arguments).map(argument).collect();
+        let args: crate::Result<Vec<Expr>> =
+            arg_types.iter().zip(call.scalar_arguments).map(argument).collect();
         let data_type = match args.and_then(|args| self.apply(&args)) {
             Ok(result) => result.data_type,
             Err(_) => self.return_type(&arg_types)?,
@@ -87,7 +92,9 @@ impl ScalarUDFImpl for Intrinsic {
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let argument = |arg: &ColumnarValue| match arg {
             ColumnarValue::Scalar(value) => literal(value),
-            ColumnarValue::Array(_) => Err(Error::internal("only our own plan computes this on rows")),
+            ColumnarValue::Array(_) => {
+                Err(Error::internal("only our own plan computes this on rows"))
+            }
         };
         let args: Vec<Expr> = call.args.iter().map(argument).collect::<crate::Result<_>>()?;
         let result = cast(self.apply(&args)?, call.return_type())?;
@@ -101,7 +108,11 @@ impl ScalarUDFImpl for Intrinsic {
 pub struct Operators;
 
 impl ExprPlanner for Operators {
-    fn plan_binary_op(&self, expr: RawBinaryExpr, _: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
+    fn plan_binary_op(
+        &self,
+        expr: RawBinaryExpr,
+        _: &DFSchema,
+    ) -> Result<PlannerResult<RawBinaryExpr>> {
         use BinaryOperator::{Divide, Minus, Modulo, Multiply, Plus};
         let is_arithmetic = matches!(expr.op, Plus | Minus | Multiply | Divide | Modulo);
         Ok(match is_arithmetic.then(|| named(&expr.op.to_string())).flatten() {

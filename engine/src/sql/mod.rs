@@ -12,6 +12,7 @@ mod names;
 mod parse;
 mod respell;
 mod rewrite;
+mod scopes;
 pub mod script;
 pub mod semantics;
 mod tokens;
@@ -39,7 +40,10 @@ pub enum Command {
     Insert(Arc<Table>, Plan),
     /// What needs no rows: drops and definitions.
     Change(Vec<Change>),
-    Set { name: String, value: String },
+    Set {
+        name: String,
+        value: String,
+    },
     /// One setting, or all.
     Show(Option<String>),
 }
@@ -51,10 +55,12 @@ pub struct Binder<'a> {
     pub history: &'a History,
     pub last_statement_id: Option<u64>,
     pub started_at: DateTime<Utc>,
-    /// Whether a column is narrowed to what its table holds, or left as wide as its type.
-    pub uses_statistics: bool,
+    /// Without them a column is as wide as its type, and every subquery is joined the general way.
+    pub rewrites: bool,
     /// How many views and functions enclose the text being bound.
     pub depth: usize,
+    /// The view being defined, which must not come to name itself.
+    pub defining: Option<&'a crate::plan::TableRef>,
 }
 
 impl Binder<'_> {
@@ -70,8 +76,11 @@ impl Binder<'_> {
 
     /// Plans a query. With a `target`, its rows are for those columns of that table.
     fn query(self, mut query: Box<ast::Query>, target: Option<&Target>) -> Result<Plan> {
-        let is_bare = query.with.is_none() && query.order_by.is_none() && query.limit_clause.is_none();
-        if let (Some(target), ast::SetExpr::Values(values), true) = (target, query.body.as_mut(), is_bare) {
+        let is_bare =
+            query.with.is_none() && query.order_by.is_none() && query.limit_clause.is_none();
+        if let (Some(target), ast::SetExpr::Values(values), true) =
+            (target, query.body.as_mut(), is_bare)
+        {
             respell::respell(self, values)?;
             return convert::inserted_values(self, &values.rows, target);
         }
@@ -82,15 +91,26 @@ impl Binder<'_> {
     fn logical(self, mut query: Box<ast::Query>) -> Result<LogicalPlan> {
         names::label_columns(&mut query);
         respell::respell(self, &mut query)?;
-        match self.with_planner(|planner| planner.sql_statement_to_plan(ast::Statement::Query(query)))? {
-            LogicalPlan::Ddl(_) | LogicalPlan::Dml(_) => Err(Error::unsupported("SELECT INTO (write CREATE TABLE AS)")),
+        match self
+            .with_planner(|planner| planner.sql_statement_to_plan(ast::Statement::Query(query)))?
+        {
+            LogicalPlan::Ddl(_) | LogicalPlan::Dml(_) => {
+                Err(Error::unsupported("SELECT INTO (write CREATE TABLE AS)"))
+            }
             logical => Ok(logical),
         }
     }
 
     fn typed(self, logical: LogicalPlan, target: Option<&Target>) -> Result<Plan> {
-        let names = logical.schema().fields().iter().map(|field| names::shown(field.name())).collect();
-        convert::plan(self, &rewrite::rewrite(logical)?, names, target)
+        let names: Vec<String> =
+            logical.schema().fields().iter().map(|field| names::shown(field.name())).collect();
+        let logical = rewrite::normalize(logical)?;
+        // DataFusion makes better joins of the subqueries that it can handle. We can handle more.
+        let joined = self.rewrites.then(|| rewrite::decorrelate(&logical)).flatten();
+        match joined.map(|joined| convert::plan(self, &joined, names.clone(), target)) {
+            Some(Ok(plan)) => Ok(plan),
+            _ => convert::plan(self, &logical, names, target),
+        }
     }
 
     fn with_planner<T>(

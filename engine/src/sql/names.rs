@@ -22,6 +22,33 @@ pub fn label_columns(query: &mut Query) {
     label_set(&mut query.body);
 }
 
+/// Gives an inner query's computed columns the names by which the outer one can read them.
+pub fn imply_aliases(set: &mut SetExpr) {
+    let items = match set {
+        SetExpr::Select(select) => &mut select.projection,
+        SetExpr::SetOperation { left, .. } => return imply_aliases(left),
+        _ => return,
+    };
+    let name = |item: &SelectItem| match item {
+        SelectItem::ExprWithAlias { alias, .. } => Some(identifier(alias)),
+        SelectItem::UnnamedExpr(expr) => Some(implied_name(expr)),
+        _ => None,
+    };
+    // A wildcard may bring any name.
+    let Some(names) = items.iter().map(name).collect::<Option<Vec<String>>>() else { return };
+    for (item, name) in items.iter_mut().zip(&names) {
+        if let SelectItem::UnnamedExpr(expr) = item
+            && !matches!(expr, Expr::Identifier(_) | Expr::CompoundIdentifier(_))
+            && names.iter().filter(|other| *other == name).count() == 1
+        {
+            *item = SelectItem::ExprWithAlias {
+                expr: expr.clone(),
+                alias: Ident::with_quote('"', name),
+            };
+        }
+    }
+}
+
 fn label_set(set: &mut SetExpr) {
     match set {
         SetExpr::Select(select) => label_items(&mut select.projection),

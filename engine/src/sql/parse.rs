@@ -100,8 +100,13 @@ fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
             (Token::RParen, _) => chain = enclosing.pop().unwrap_or_default(),
             (Token::Comma, _) | (_, Keyword::WHEN | Keyword::SELECT) => chain = 0,
             (_, JOIN | UNION | INTERSECT | EXCEPT) => relations += 1,
-            (_, Keyword::AND | Keyword::OR | Keyword::IS | Keyword::LIKE | Keyword::IN) => chain += 1,
-            (Token::Word(_) | Token::Number(..) | Token::SingleQuotedString(_) | Token::Period, _) => {}
+            (_, Keyword::AND | Keyword::OR | Keyword::IS | Keyword::LIKE | Keyword::IN) => {
+                chain += 1
+            }
+            (
+                Token::Word(_) | Token::Number(..) | Token::SingleQuotedString(_) | Token::Period,
+                _,
+            ) => {}
             _ => chain += 1,
         }
         if chain > MAX_CHAIN {

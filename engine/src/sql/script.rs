@@ -29,13 +29,15 @@ impl Script {
         tokenizer.tokenize_with_location_into_buf(&mut tokens).ok();
 
         let mut offsets = located_offsets(&self.pending);
-        let mut offset_of = |wanted: Location| offsets.find(|(at, _)| *at == wanted).map(|(_, at)| at);
+        let mut offset_of =
+            |wanted: Location| offsets.find(|(at, _)| *at == wanted).map(|(_, at)| at);
         let (mut statements, mut start, mut consumed) = (Vec::new(), None, 0);
         for token in &tokens {
             match token.token {
                 Token::Whitespace(_) => {}
                 Token::SemiColon if let Some(end) = offset_of(token.span.start) => {
-                    statements.extend(start.take().map(|start| self.pending[start..end].to_owned()));
+                    statements
+                        .extend(start.take().map(|start| self.pending[start..end].to_owned()));
                     consumed = end + 1;
                 }
                 _ => start = start.or_else(|| offset_of(token.span.start)),

@@ -12,7 +12,8 @@ pub fn respell(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     // For each open parenthesis, whether it is that of ISCASTABLE.
     let mut open = Vec::new();
     for (index, token) in tokens.iter().enumerate() {
-        let at = |offset: isize| index.checked_add_signed(offset).and_then(|index| tokens.get(index));
+        let at =
+            |offset: isize| index.checked_add_signed(offset).and_then(|index| tokens.get(index));
         let token_at = |offset| at(offset).map_or(&Token::EOF, |token| &token.token);
         let is = |offset, words: &[&str]| {
             matches!(token_at(offset), Token::Word(word) if word.quote_style.is_none()
@@ -21,21 +22,34 @@ pub fn respell(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
         let word = Token::make_keyword;
         let spelling = match &token.token {
             // `ISCASTABLE(x, type)` becomes `ISCASTABLE(TRY_CAST(x AS type))`.
-            Token::LParen if *open.push_mut(is(-1, &["iscastable"])) => vec![Token::LParen, word("TRY_CAST"), Token::LParen],
+            Token::LParen if *open.push_mut(is(-1, &["iscastable"])) => {
+                vec![Token::LParen, word("TRY_CAST"), Token::LParen]
+            }
             Token::Comma if open.last() == Some(&true) => vec![word("AS")],
             Token::RParen if open.pop() == Some(true) => vec![Token::RParen, Token::RParen],
             Token::Number(number, _) if !fits_numeric(number) => {
                 vec![Token::SingleQuotedString(number.clone()), Token::DoubleColon, word("FLOAT8")]
             }
-            Token::Word(_) if is(0, &["text"]) && matches!((token_at(1), token_at(2)), (Token::LParen, Token::Number(..))) => {
+            Token::Word(_)
+                if is(0, &["text"])
+                    && matches!((token_at(1), token_at(2)), (Token::LParen, Token::Number(..))) =>
+            {
                 vec![word("VARCHAR")]
             }
             Token::Word(_) if is(0, &["nchar"]) => vec![word("CHAR")],
             Token::Word(_) if is(0, &["national"]) && is(1, &["char", "character"]) => Vec::new(),
             // Join hints. The optimiser chooses by itself.
-            Token::Word(_) if is(0, &["merge", "loop"]) && is(1, &["join"]) && !is(-1, &["as", "from", "join"]) => Vec::new(),
+            Token::Word(_)
+                if is(0, &["merge", "loop"])
+                    && is(1, &["join"])
+                    && !is(-1, &["as", "from", "join"]) =>
+            {
+                Vec::new()
+            }
             // A column of that name.
-            Token::Word(_) if is(0, &["top"]) && !matches!(token_at(1), Token::Number(..) | Token::LParen) => {
+            Token::Word(_)
+                if is(0, &["top"]) && !matches!(token_at(1), Token::Number(..) | Token::LParen) =>
+            {
                 vec![Token::make_word("top", Some('"'))]
             }
             _ => {
@@ -43,7 +57,8 @@ pub fn respell(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
                 continue;
             }
         };
-        respelled.extend(spelling.into_iter().map(|spelling| TokenWithSpan::new(spelling, token.span)));
+        respelled
+            .extend(spelling.into_iter().map(|spelling| TokenWithSpan::new(spelling, token.span)));
     }
     respelled
 }
@@ -51,12 +66,14 @@ pub fn respell(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
 /// SQream writes `SELECT TOP n DISTINCT`.
 fn put_distinct_before_top(tokens: &mut [TokenWithSpan]) {
     for start in 1..tokens.len() {
-        if (keyword(&tokens[start - 1]), keyword(&tokens[start])) != (Keyword::SELECT, Keyword::TOP) {
+        if (keyword(&tokens[start - 1]), keyword(&tokens[start])) != (Keyword::SELECT, Keyword::TOP)
+        {
             continue;
         }
         let mut depth = 0;
         let count_length = tokens[start + 1..].iter().position(|token| {
-            depth += i32::from(token.token == Token::LParen) - i32::from(token.token == Token::RParen);
+            depth +=
+                i32::from(token.token == Token::LParen) - i32::from(token.token == Token::RParen);
             depth <= 0
         });
         let after = start + 2 + count_length.unwrap_or(0);

@@ -21,7 +21,9 @@ pub fn column_type(written: &DataType) -> Result<ColumnType> {
         Sql::TinyInt(_) | Sql::TinyIntUnsigned(_) => ColumnType::TinyInt,
         Sql::SmallInt(_) | Sql::Int2(_) => ColumnType::SmallInt,
         Sql::Int(_) | Sql::Integer(_) | Sql::Int4(_) | Sql::SmallIntUnsigned(_) => ColumnType::Int,
-        Sql::BigInt(_) | Sql::Int8(_) | Sql::IntUnsigned(_) | Sql::IntegerUnsigned(_) => ColumnType::BigInt,
+        Sql::BigInt(_) | Sql::Int8(_) | Sql::IntUnsigned(_) | Sql::IntegerUnsigned(_) => {
+            ColumnType::BigInt
+        }
         Sql::BigIntUnsigned(_) => ColumnType::Numeric { precision: 20, scale: 0 },
         Sql::Numeric(digits) | Sql::Decimal(digits) | Sql::Dec(digits) => numeric(digits)?,
         Sql::Real | Sql::Float4 | Sql::Float(ExactNumberInfo::Precision(..=24)) => ColumnType::Real,
@@ -40,8 +42,16 @@ pub fn column_type(written: &DataType) -> Result<ColumnType> {
         Sql::Interval { fields: None, precision: None } => ColumnType::Interval,
         Sql::Bytea | Sql::Binary(_) | Sql::Varbinary(_) => ColumnType::Bytea,
         Sql::Uuid => ColumnType::Uuid,
-        Sql::Custom(name, details) if details.is_empty() && name.to_string().eq_ignore_ascii_case("number") => ColumnType::BigInt,
-        Sql::Custom(name, details) if details.is_empty() && name.to_string().eq_ignore_ascii_case("datetime2") => ColumnType::Timestamp,
+        Sql::Custom(name, details)
+            if details.is_empty() && name.to_string().eq_ignore_ascii_case("number") =>
+        {
+            ColumnType::BigInt
+        }
+        Sql::Custom(name, details)
+            if details.is_empty() && name.to_string().eq_ignore_ascii_case("datetime2") =>
+        {
+            ColumnType::Timestamp
+        }
         Sql::Array(_) => return Err(Error::unsupported(format!("the array type {written}"))),
         other => return Err(Error::unsupported(format!("the type {other}"))),
     })

@@ -94,13 +94,17 @@ pub fn append(data: &mut ColumnData, array: &ArrayRef) -> Result<()> {
             to.extend_from_slice(array.as_primitive::<Int32Type>().values());
         }
         (Values::I32(to), DataType::Float32) => {
-            to.extend_from_slice(bytemuck::cast_slice(array.as_primitive::<Float32Type>().values()));
+            to.extend_from_slice(bytemuck::cast_slice(
+                array.as_primitive::<Float32Type>().values(),
+            ));
         }
         (Values::I64(to), DataType::Int64) => {
             to.extend_from_slice(array.as_primitive::<Int64Type>().values());
         }
         (Values::I64(to), DataType::Float64) => {
-            to.extend_from_slice(bytemuck::cast_slice(array.as_primitive::<Float64Type>().values()));
+            to.extend_from_slice(bytemuck::cast_slice(
+                array.as_primitive::<Float64Type>().values(),
+            ));
         }
         (Values::I128(to), DataType::Decimal128(..)) => {
             to.extend_from_slice(array.as_primitive::<Decimal128Type>().values());

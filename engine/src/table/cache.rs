@@ -7,7 +7,9 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 use parking_lot::Mutex;
-use penstock_storage::{Chunk, ChunkId, ColumnData, ColumnId, EncodedColumn, Store, Table, TableId};
+use penstock_storage::{
+    Chunk, ChunkId, ColumnData, ColumnId, EncodedColumn, Store, Table, TableId,
+};
 
 use super::ColumnDictionary;
 use crate::Result;

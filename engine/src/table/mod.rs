@@ -8,7 +8,7 @@ pub mod write;
 use std::sync::Arc;
 
 use hashbrown::HashSet;
-use penstock_storage::{Chunk, ChunkId, Snapshot, Table};
+use penstock_storage::{Chunk, ChunkId, DefinitionKind, DefinitionName, Snapshot, Table};
 
 pub use cache::{Fetched, TableCache};
 pub use dictionary::ColumnDictionary;
@@ -18,7 +18,15 @@ use crate::{Error, Result};
 
 pub fn find<'a>(snapshot: &'a Snapshot, table: &TableRef) -> Result<&'a Arc<Table>> {
     let found = snapshot.table(&table.schema, &table.name);
-    found.ok_or_else(|| Error::UnknownTable { name: table.name.clone() })
+    found.ok_or_else(|| {
+        let (schema, name) = (table.schema.clone(), table.name.clone());
+        match snapshot.definition(&DefinitionName { kind: DefinitionKind::View, schema, name }) {
+            Some(_) => {
+                Error::invalid(format!("\"{}\" is a view, and this needs a table", table.name))
+            }
+            None => Error::UnknownTable { name: table.name.clone() },
+        }
+    })
 }
 
 /// A chunk and its place in its table.

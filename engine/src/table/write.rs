@@ -86,7 +86,11 @@ impl Writer {
                 let table = self.destination.table_name.clone();
                 return Err(Error::NullNotAllowed { table, column: column.name.clone() });
             }
-            if field.facts.dictionary.is_some() { carrier::present(array, field) } else { Ok(array.clone()) }
+            if field.facts.dictionary.is_some() {
+                carrier::present(array, field)
+            } else {
+                Ok(array.clone())
+            }
         };
         self.destination.columns.iter().zip(&self.destination.sources).map(column).collect()
     }
@@ -100,8 +104,13 @@ impl Writer {
         let (held, max_rows) = (self.open[0].len(), self.statement.settings.chunk_rows);
         let offered = (columns[0].len() - first).min(max_rows - held);
         let fits = |rows: usize| {
-            let sizes = self.open.iter().zip(columns).map(|(open, column)| size_after(open, &column.slice(first, rows)));
-            let (widest, total) = sizes.fold((0, 0), |(widest, total), size| (size.max(widest), total + size));
+            let sizes = self
+                .open
+                .iter()
+                .zip(columns)
+                .map(|(open, column)| size_after(open, &column.slice(first, rows)));
+            let (widest, total) =
+                sizes.fold((0, 0), |(widest, total), size| (size.max(widest), total + size));
             widest <= MAX_COLUMN_BYTES && total <= MAX_CHUNK_BYTES
         };
         let halved = std::iter::successors(Some(offered), |rows| (*rows > 1).then_some(rows / 2));
@@ -120,9 +129,11 @@ impl Writer {
             let (destination, statement) = (self.destination.clone(), self.statement.clone());
             self.writing.push_back(tokio::task::spawn_blocking(move || {
                 let (columns, counters) = (&destination.columns, statement.nodes.sink());
-                let chunk = counters.timed(|| statement.tables.store().write_chunk(columns, &data))?;
+                let chunk =
+                    counters.timed(|| statement.tables.store().write_chunk(columns, &data))?;
                 counters.emit(chunk.rows.into(), 1);
-                counters.add_written(columns.iter().map(|column| chunk.stored_bytes(column.id)).sum());
+                counters
+                    .add_written(columns.iter().map(|column| chunk.stored_bytes(column.id)).sum());
                 Ok(chunk)
             }));
         }
@@ -145,6 +156,8 @@ fn size_after(open: &ColumnData, more: &ArrayRef) -> usize {
         Values::Bytes(held) if types::is_text(more.data_type()) => {
             rows * 4 + held.bytes.len() + more.as_string_view().total_bytes_len()
         }
-        Values::Bytes(held) => rows * 4 + held.bytes.len() + more.as_binary_view().total_bytes_len(),
+        Values::Bytes(held) => {
+            rows * 4 + held.bytes.len() + more.as_binary_view().total_bytes_len()
+        }
     }
 }

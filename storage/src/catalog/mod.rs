@@ -90,7 +90,10 @@ impl Snapshot {
     }
 
     fn undefine(&mut self, name: DefinitionName) -> Result<(), Error> {
-        Arc::make_mut(&mut self.definitions).remove(&name).map(drop).ok_or(Error::NoDefinition { name })
+        Arc::make_mut(&mut self.definitions)
+            .remove(&name)
+            .map(drop)
+            .ok_or(Error::NoDefinition { name })
     }
 
     fn search(&self, schema: &str, name: &str) -> Result<usize, usize> {

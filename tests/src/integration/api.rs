@@ -22,7 +22,10 @@ fn a_database_reopens_with_its_rows_and_never_repeats_a_statement_id() {
     drop(first);
 
     let mut second = open();
-    assert_eq!(query(&mut second, "SELECT count(*), sum(i), max(name) FROM t"), [["50001", "1250025000", "row 9999"]]);
+    assert_eq!(
+        query(&mut second, "SELECT count(*), sum(i), max(name) FROM t"),
+        [["50001", "1250025000", "row 9999"]]
+    );
     assert!(second.last_statement_id() > last_id);
 }
 
@@ -30,9 +33,15 @@ fn a_database_reopens_with_its_rows_and_never_repeats_a_statement_id() {
 fn results_have_sql_types_and_postgresql_names() {
     let mut connection = connect(GPU);
     connection.execute("CREATE TABLE t AS SELECT 1 AS n, 2.50 AS price, 'x' AS name").unwrap();
-    let rows = connection.query("SELECT name, n, n, sum(n), avg(price), n + 1 FROM t GROUP BY name, n").unwrap();
+    let rows = connection
+        .query("SELECT name, n, n, sum(n), avg(price), n + 1 FROM t GROUP BY name, n")
+        .unwrap();
     let schema = rows.schema().unwrap().clone();
-    let columns: Vec<_> = schema.fields().iter().map(|field| (field.name().as_str(), field.data_type().clone())).collect();
+    let columns: Vec<_> = schema
+        .fields()
+        .iter()
+        .map(|field| (field.name().as_str(), field.data_type().clone()))
+        .collect();
     let expected = [
         ("name", DataType::Utf8View),
         ("n", DataType::Int32),
@@ -52,7 +61,10 @@ fn rows_stream_and_dropping_them_stops_the_statement() {
         let mut rows = connection.query(&format!("SELECT i / 2 FROM {ENDLESS}")).unwrap();
         assert!(rows.next().unwrap().unwrap().num_rows() > 0);
         drop(rows);
-        assert_eq!(query(&mut connection, &format!("SELECT i FROM {ENDLESS} WHERE i % 2 = 0 LIMIT 2")), [["2"], ["4"]]);
+        assert_eq!(
+            query(&mut connection, &format!("SELECT i FROM {ENDLESS} WHERE i % 2 = 0 LIMIT 2")),
+            [["2"], ["4"]]
+        );
     }
 }
 
@@ -63,7 +75,9 @@ fn a_running_statement_can_be_watched_and_cancelled_from_another_thread() {
         let (mut worker, mut watcher) = (database.connect(), database.connect());
         let canceller = worker.canceller();
         std::thread::scope(|scope| {
-            let running = scope.spawn(|| worker.execute(&format!("CREATE TABLE t AS SELECT sum(i % 7) AS s FROM {ENDLESS}")));
+            let running = scope.spawn(|| {
+                worker.execute(&format!("CREATE TABLE t AS SELECT sum(i % 7) AS s FROM {ENDLESS}"))
+            });
             let progress = "SELECT 1 FROM information_schema.node_info WHERE node_type = 'GenerateSeries' AND rows > 0";
             while query(&mut watcher, progress).is_empty() {
                 assert!(!running.is_finished());
@@ -85,8 +99,19 @@ fn connections_write_and_read_at_once_and_see_only_whole_commits() {
             scope.spawn(move || {
                 connection.execute(&format!("SET device = {device}")).unwrap();
                 for _ in 0..5 {
-                    assert_eq!(connection.execute("INSERT INTO t SELECT * FROM generate_series(-50, 49)").unwrap(), 100);
-                    assert_eq!(query(&mut connection, "SELECT count(*) % 100, sum(i) * -2 = count(*) FROM t"), [["0", "true"]]);
+                    assert_eq!(
+                        connection
+                            .execute("INSERT INTO t SELECT * FROM generate_series(-50, 49)")
+                            .unwrap(),
+                        100
+                    );
+                    assert_eq!(
+                        query(
+                            &mut connection,
+                            "SELECT count(*) % 100, sum(i) * -2 = count(*) FROM t"
+                        ),
+                        [["0", "true"]]
+                    );
                 }
             });
         }
@@ -107,21 +132,37 @@ fn a_reader_keeps_its_snapshot_when_the_table_is_dropped() {
 #[test]
 fn batches_load_in_the_order_of_their_sources() {
     let source = |values: Vec<i64>| {
-        let batch = RecordBatch::try_from_iter([("n", Arc::new(Int64Array::from(values)) as _)]).unwrap();
+        let batch =
+            RecordBatch::try_from_iter([("n", Arc::new(Int64Array::from(values)) as _)]).unwrap();
         Box::new(RecordBatchIterator::new([Ok(batch.clone())], batch.schema())) as BatchSource
     };
     let mut connection = connect(CPU);
-    assert_eq!(connection.create_table_from("\"My rows\"", vec![source(vec![3, 1]), source(vec![2])]).unwrap(), 3);
+    assert_eq!(
+        connection
+            .create_table_from("\"My rows\"", vec![source(vec![3, 1]), source(vec![2])])
+            .unwrap(),
+        3
+    );
     assert_eq!(query(&mut connection, "SELECT n FROM \"My rows\""), [["3"], ["1"], ["2"]]);
-    assert!(matches!(connection.create_table_from("t; DROP TABLE u", vec![source(vec![1])]), Err(Error::Syntax { .. })));
+    assert!(matches!(
+        connection.create_table_from("t; DROP TABLE u", vec![source(vec![1])]),
+        Err(Error::Syntax { .. })
+    ));
 }
 
 #[test]
 fn auto_leaves_a_software_adapter_and_a_small_query_alone() {
     let mut connection = connect(&[]);
-    assert_eq!(query(&mut connection, "SELECT sum(i) FROM generate_series(1, 1000) AS g(i)"), [["500500"]]);
+    assert_eq!(
+        query(&mut connection, "SELECT sum(i) FROM generate_series(1, 1000) AS g(i)"),
+        [["500500"]]
+    );
     assert!(connection.gpu().is_none());
-    connection.execute("SELECT i % 9, count(*) FROM generate_series(1, 9000000000) AS g(i) GROUP BY 1 LIMIT 0").unwrap();
+    connection
+        .execute(
+            "SELECT i % 9, count(*) FROM generate_series(1, 9000000000) AS g(i) GROUP BY 1 LIMIT 0",
+        )
+        .unwrap();
     assert!(connection.gpu().is_none_or(|(adapter, _)| !adapter.software));
 }
 

@@ -9,7 +9,8 @@ fn run_all(profile: &str) {
     let wanted = std::env::var("PENSTOCK_SLT").unwrap_or_default();
     files.retain(|file| file.to_string_lossy().contains(&wanted));
     assert!(!files.is_empty(), "no SQL test matches");
-    let failures: Vec<String> = files.iter().filter_map(|file| sql_files::run(file, profile).err()).collect();
+    let failures: Vec<String> =
+        files.iter().filter_map(|file| sql_files::run(file, profile).err()).collect();
     assert!(failures.is_empty(), "{}", failures.join("\n\n"));
 }
 

@@ -1,7 +1,9 @@
 //! TPC-H at scale 1, against the answers that its specification publishes.
 
 use penstock::{Connection, Database};
-use penstock_tests::{Assignments, BASELINE_GPU, CPU, GPU, fallbacks, messages, query, settings, tpch};
+use penstock_tests::{
+    Assignments, BASELINE_GPU, CPU, GPU, fallbacks, messages, query, settings, tpch,
+};
 
 /// The queries that run on the GPU whole, apart from their final ORDER BY.
 const ON_THE_GPU: [usize; 7] = [1, 3, 5, 6, 12, 14, 19];
@@ -32,14 +34,19 @@ fn scale_1() {
             check_published_answer(number, &rows);
             rows.sort();
             assert!(rows == exact, "query {number} differs between the devices");
-            let on_cpu: Vec<_> = fallbacks(gpu, id).into_iter().filter(|node| node[0] != "CpuSort").collect();
-            assert!(!ON_THE_GPU.contains(&number) || on_cpu.is_empty(), "query {number}: {on_cpu:?}");
+            let on_cpu: Vec<_> =
+                fallbacks(gpu, id).into_iter().filter(|node| node[0] != "CpuSort").collect();
+            assert!(
+                !ON_THE_GPU.contains(&number) || on_cpu.is_empty(),
+                "query {number}: {on_cpu:?}"
+            );
         }
     }
     for gpu in &mut devices[1..] {
         other_literals_compile_and_upload_nothing(gpu);
         for (name, source) in gpu.kernel_sources() {
-            penstock_shaders::validate(&source).unwrap_or_else(|error| panic!("kernel {name}: {error}"));
+            penstock_shaders::validate(&source)
+                .unwrap_or_else(|error| panic!("kernel {name}: {error}"));
         }
     }
     assert_eq!(messages::logged(), [""; 0]);
@@ -55,7 +62,9 @@ fn other_literals_compile_and_upload_nothing(gpu: &mut Connection) {
         (14, &["1993-02-01"]),
         (19, &["Brand#55", "Brand#11", "Brand#42", "7", "14", "29"]),
     ];
-    let counts = |gpu: &Connection| gpu.gpu().map(|(_, done)| (done.kernels_compiled, done.column_bytes_uploaded));
+    let counts = |gpu: &Connection| {
+        gpu.gpu().map(|(_, done)| (done.kernels_compiled, done.column_bytes_uploaded))
+    };
     for (number, parameters) in others {
         let before = counts(gpu);
         assert!(!query(gpu, &tpch::query_with(number, parameters)).is_empty());
@@ -66,18 +75,30 @@ fn other_literals_compile_and_upload_nothing(gpu: &mut Connection) {
 /// The published numbers are rounded to two places, and their text is padded.
 fn check_published_answer(number: usize, rows: &[Vec<String>]) {
     let answer = tpchgen::q_and_a::answers_sf1::answer(number as i32).unwrap();
-    let mut published: Vec<Vec<&str>> = answer.trim().lines().skip(1).map(|line| line.split('|').map(str::trim).collect()).collect();
-    let mut rows: Vec<Vec<&str>> = rows.iter().map(|row| row.iter().map(|value| value.trim()).collect()).collect();
+    let mut published: Vec<Vec<&str>> = answer
+        .trim()
+        .lines()
+        .skip(1)
+        .map(|line| line.split('|').map(str::trim).collect())
+        .collect();
+    let mut rows: Vec<Vec<&str>> =
+        rows.iter().map(|row| row.iter().map(|value| value.trim()).collect()).collect();
     // tpchgen's copy of query 11's answer has its part keys cut short.
     if number == 11 {
         rows.iter_mut().chain(&mut published).for_each(|row| row[0] = "");
     }
+    // Its answer to query 17 is 348406.02, where the exact quotient is 348406.054...
+    let tolerance = if number == 17 { 0.04 } else { 0.00501 };
     assert_eq!(rows.len(), published.len(), "query {number}");
     for (ours, theirs) in rows.iter().zip(&published) {
-        let is_same = |(ours, theirs): (&&str, &&str)| match (ours.parse::<f64>(), theirs.parse::<f64>()) {
-            (Ok(ours), Ok(theirs)) => (ours - theirs).abs() <= 0.00501,
-            _ => ours == theirs,
-        };
-        assert!(ours.len() == theirs.len() && ours.iter().zip(theirs).all(is_same), "query {number}: {ours:?} against {theirs:?}");
+        let is_same =
+            |(ours, theirs): (&&str, &&str)| match (ours.parse::<f64>(), theirs.parse::<f64>()) {
+                (Ok(ours), Ok(theirs)) => (ours - theirs).abs() <= tolerance,
+                _ => ours == theirs,
+            };
+        assert!(
+            ours.len() == theirs.len() && ours.iter().zip(theirs).all(is_same),
+            "query {number}: {ours:?} against {theirs:?}"
+        );
     }
 }

@@ -60,11 +60,18 @@ impl Answer {
     }
 
     fn agrees_with(&self, other: &Answer) -> bool {
-        let same_value = |((a, b), is_float): ((&String, &String), &bool)| match (a.parse::<f64>(), b.parse::<f64>()) {
-            (Ok(a), Ok(b)) if *is_float && a.is_finite() => (a - b).abs() <= FLOAT_TOLERANCE * a.abs().max(1.0),
+        let same_value = |((a, b), is_float): ((&String, &String), &bool)| match (
+            a.parse::<f64>(),
+            b.parse::<f64>(),
+        ) {
+            (Ok(a), Ok(b)) if *is_float && a.is_finite() => {
+                (a - b).abs() <= FLOAT_TOLERANCE * a.abs().max(1.0)
+            }
             _ => a == b,
         };
-        let same_row = |a: &Vec<String>, b: &Vec<String>| a.iter().zip(b).zip(&self.float_columns).all(same_value);
+        let same_row = |a: &Vec<String>, b: &Vec<String>| {
+            a.iter().zip(b).zip(&self.float_columns).all(same_value)
+        };
         let sorted = |answer: &Answer| {
             let mut rows = answer.rows.clone();
             rows.sort();
@@ -72,14 +79,17 @@ impl Answer {
         };
         // Sorting pairs up nearly all rows, and the few that a float's last digit moves are sought.
         let mut unmatched = std::collections::VecDeque::from(sorted(other));
-        let mut take = |row: &Vec<String>| unmatched.iter().position(|other| same_row(row, other)).map(|at| unmatched.remove(at));
+        let mut take = |row: &Vec<String>| {
+            unmatched.iter().position(|other| same_row(row, other)).map(|at| unmatched.remove(at))
+        };
         self.rows.len() == other.rows.len() && sorted(self).iter().all(|row| take(row).is_some())
     }
 }
 
 /// Runs a case with each of `devices`, against the CPU with no rewrites.
 pub fn compare(case: &Case, devices: &[&str]) -> Tally {
-    let database = Database::temporary(settings(&[("device", "cpu"), ("chunkRows", case.chunk_rows)]));
+    let database =
+        Database::temporary(settings(&[("device", "cpu"), ("chunkRows", case.chunk_rows)]));
     let database = database.expect("a temporary database opens");
     let connect = |setting: &str| {
         let mut connection = database.connect();
@@ -88,7 +98,8 @@ pub fn compare(case: &Case, devices: &[&str]) -> Tally {
     };
     let mut plain = connect("rewrites = off");
     case.setup.iter().for_each(|sql| drop(crate::query(&mut plain, sql)));
-    let mut others: Vec<_> = devices.iter().map(|device| (device, connect(&format!("device = {device}")))).collect();
+    let mut others: Vec<_> =
+        devices.iter().map(|device| (device, connect(&format!("device = {device}")))).collect();
 
     let mut tally = Tally::default();
     for sql in &case.queries {
@@ -97,14 +108,18 @@ pub fn compare(case: &Case, devices: &[&str]) -> Tally {
         let mut known = expected.clone().ok();
         for (device, connection) in &mut others {
             // Which rows reach an expression beside a join or a limit is the plan's to choose.
-            let may_differ = expected.is_err() || ["JOIN", "(SELECT", "LIMIT"].iter().any(|word| sql.contains(word));
+            let may_differ = expected.is_err()
+                || ["JOIN", "(SELECT", "LIMIT"].iter().any(|word| sql.contains(word));
             let difference = match (answer(connection, sql), &known) {
-                (Ok(found), Some(known)) => (!found.agrees_with(known)).then(|| format!("{:.400} against {:.400}", found.to_text(), known.to_text())),
+                (Ok(found), Some(known)) => (!found.agrees_with(known))
+                    .then(|| format!("{:.400} against {:.400}", found.to_text(), known.to_text())),
                 (Ok(found), None) => known.replace(found).and(None),
                 (Err(Error::Overflow { .. } | Error::DivisionByZero), _) if may_differ => None,
                 (Err(error), _) => Some(error.to_string()),
             };
-            tally.differences.extend(difference.map(|difference| format!("{sql}\n  on {device}: {difference}")));
+            tally
+                .differences
+                .extend(difference.map(|difference| format!("{sql}\n  on {device}: {difference}")));
         }
         if let Err(error) = expected
             && !matches!(error, Error::Overflow { .. } | Error::DivisionByZero)

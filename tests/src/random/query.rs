@@ -6,7 +6,15 @@ use super::tables::{KINDS, Kind, Table, literal};
 type Columns = Vec<(String, Kind)>;
 
 /// The kinds whose values do not depend on the order of additions.
-const EXACT: [Kind; 7] = [Kind::Integer, Kind::Integer, Kind::Integer, Kind::Numeric, Kind::Text, Kind::Date, Kind::Bool];
+const EXACT: [Kind; 7] = [
+    Kind::Integer,
+    Kind::Integer,
+    Kind::Integer,
+    Kind::Numeric,
+    Kind::Text,
+    Kind::Date,
+    Kind::Bool,
+];
 const COMPARISONS: [&str; 7] = ["=", "=", "<>", "<", "<=", ">", ">="];
 
 struct Writer<'a> {
@@ -22,14 +30,27 @@ pub fn generate(dice: &mut Dice, tables: &[Table]) -> String {
     match writer.dice.roll(8) {
         0 => {
             let kinds = writer.kinds(&EXACT);
-            let operator = writer.dice.pick(&["UNION", "UNION ALL", "EXCEPT", "INTERSECT", "EXCEPT ALL", "INTERSECT ALL"]);
+            let operator = writer.dice.pick(&[
+                "UNION",
+                "UNION ALL",
+                "EXCEPT",
+                "INTERSECT",
+                "EXCEPT ALL",
+                "INTERSECT ALL",
+            ]);
             format!("{} {operator} {}", writer.select(&kinds, 0), writer.select(&kinds, 0))
         }
         1 => {
             let kinds = writer.kinds(&EXACT);
-            let order = (1..=kinds.len()).map(|position| format!("{position} {}", writer.dice.pick(&["", "DESC", "NULLS FIRST"])));
+            let order = (1..=kinds.len()).map(|position| {
+                format!("{position} {}", writer.dice.pick(&["", "DESC", "NULLS FIRST"]))
+            });
             let order = order.collect::<Vec<_>>().join(", ");
-            format!("{} ORDER BY {order} LIMIT {}", writer.select(&kinds, 1), 1 + writer.dice.roll(9))
+            format!(
+                "{} ORDER BY {order} LIMIT {}",
+                writer.select(&kinds, 1),
+                1 + writer.dice.roll(9)
+            )
         }
         _ => writer.select(&kinds, 1),
     }
@@ -43,11 +64,17 @@ impl Writer<'_> {
     /// A query whose columns `v0`, `v1`, ... are of these kinds.
     fn select(&mut self, kinds: &[Kind], depth: usize) -> String {
         let (from, columns) = self.from(depth);
-        let mut tests: Vec<String> = (0..self.dice.pick(&[0, 1, 1, 1, 2])).map(|_| self.expr(Kind::Bool, &columns, 2)).collect();
+        let mut tests: Vec<String> = (0..self.dice.pick(&[0, 1, 1, 1, 2]))
+            .map(|_| self.expr(Kind::Bool, &columns, 2))
+            .collect();
         if depth > 0 && self.dice.one_in(4) {
             tests.push(self.subquery_test(&columns));
         }
-        let filter = if tests.is_empty() { String::new() } else { format!(" WHERE {}", tests.join(" AND ")) };
+        let filter = if tests.is_empty() {
+            String::new()
+        } else {
+            format!(" WHERE {}", tests.join(" AND "))
+        };
         let style = self.dice.roll(10);
         let (mut items, mut keys) = (Vec::new(), Vec::new());
         for (position, &kind) in kinds.iter().enumerate() {
@@ -68,7 +95,11 @@ impl Writer<'_> {
             _ => format!(" GROUP BY {}", keys.join(", ")),
         };
         if style == 0 {
-            tail += &format!(" HAVING count(*) {} {}", self.dice.pick(&COMPARISONS), 1 + self.dice.roll(3));
+            tail += &format!(
+                " HAVING count(*) {} {}",
+                self.dice.pick(&COMPARISONS),
+                1 + self.dice.roll(3)
+            );
         }
         let distinct = if style == 6 && !kinds.contains(&Kind::Float) { "DISTINCT " } else { "" };
         format!("SELECT {distinct}{} FROM {from}{filter}{tail}", items.join(", "))
@@ -78,7 +109,8 @@ impl Writer<'_> {
         let (mut from, mut columns) = self.relation(depth);
         for _ in 0..self.dice.pick(&[0, 0, 1, 1, 1, 2]) {
             let (right, own) = self.relation(depth);
-            let kind = self.dice.pick(&["JOIN", "JOIN", "JOIN", "LEFT JOIN", "RIGHT JOIN", "FULL JOIN"]);
+            let kind =
+                self.dice.pick(&["JOIN", "JOIN", "JOIN", "LEFT JOIN", "RIGHT JOIN", "FULL JOIN"]);
             let mut tests = vec![self.link("=", &columns, &own)];
             if self.dice.one_in(4) {
                 let operator = self.dice.pick(&["=", "<", "<>", "IS NOT DISTINCT FROM"]);
@@ -98,11 +130,16 @@ impl Writer<'_> {
         let alias = format!("r{}", self.aliases);
         let (source, columns) = if depth > 0 && self.dice.one_in(5) {
             let kinds = [vec![Kind::Integer], self.kinds(&EXACT)].concat();
-            let columns = kinds.iter().enumerate().map(|(position, kind)| (format!("v{position}"), *kind)).collect();
+            let columns = kinds
+                .iter()
+                .enumerate()
+                .map(|(position, kind)| (format!("v{position}"), *kind))
+                .collect();
             (format!("({})", self.select(&kinds, depth - 1)), columns)
         } else {
             let first = usize::from(self.has_large);
-            let table = &self.tables[(first + self.dice.roll(self.tables.len() + 1 - first)) % self.tables.len()];
+            let table = &self.tables
+                [(first + self.dice.roll(self.tables.len() + 1 - first)) % self.tables.len()];
             let table = if table.is_large && self.has_large { &self.tables[1] } else { table };
             self.has_large |= table.is_large;
             (table.name.clone(), table.columns.clone())
@@ -116,26 +153,73 @@ impl Writer<'_> {
         let kind = self.dice.pick(&EXACT[..6]);
         let has = |side: &Columns| side.iter().any(|(_, own)| *own == kind);
         let kind = if has(left) && has(right) { kind } else { Kind::Integer };
-        format!("({} {operator} {})", self.column(kind, left), self.column(kind, right))
+        let other =
+            Some(self.comparable(kind)).filter(|other| right.iter().any(|(_, own)| own == other));
+        format!(
+            "({} {operator} {})",
+            self.column(kind, left),
+            self.column(other.unwrap_or(kind), right)
+        )
+    }
+
+    /// The same kind, or now and then another whose values compare with its.
+    fn comparable(&mut self, kind: Kind) -> Kind {
+        match kind {
+            Kind::Integer if self.dice.one_in(3) => Kind::Numeric,
+            Kind::Numeric if self.dice.one_in(3) => Kind::Integer,
+            _ => kind,
+        }
     }
 
     fn subquery_test(&mut self, outer: &Columns) -> String {
         let (from, own) = self.relation(0);
-        let correlation = self.link("=", &own, outer);
-        let filter = if self.dice.one_in(2) { correlation.clone() } else { self.expr(Kind::Bool, &own, 1) };
+        let operator = self.dice.pick(&["=", "=", "=", "<", "<>"]);
+        let mut correlation = self.link(operator, &own, outer);
+        match self.dice.roll(8) {
+            0 => correlation = format!("({correlation} OR {})", self.expr(Kind::Bool, &own, 1)),
+            1 => {
+                correlation +=
+                    &format!(" AND {}", self.subquery_test(&[own.as_slice(), outer].concat()))
+            }
+            _ => {}
+        }
+        let filter =
+            if self.dice.one_in(2) { correlation.clone() } else { self.expr(Kind::Bool, &own, 1) };
         let (kind, not) = (self.dice.pick(&EXACT[..5]), self.dice.pick(&["", "NOT "]));
-        match self.dice.roll(3) {
-            0 => format!("{not}EXISTS (SELECT 1 FROM {from} WHERE {correlation} AND {})", self.expr(Kind::Bool, &own, 1)),
-            1 => format!("{} {not}IN (SELECT {} FROM {from} WHERE {filter})", self.column(kind, outer), self.column(kind, &own)),
+        match self.dice.roll(4) {
+            3 => {
+                let (value, member) = (self.column(kind, outer), self.column(kind, &own));
+                let first = format!("SELECT {member} FROM {from} WHERE {filter} ORDER BY 1 LIMIT");
+                format!(
+                    "{value} {}",
+                    self.dice.pick(&[format!("<= ({first} 1)"), format!("{not}IN ({first} 2)")])
+                )
+            }
+            0 => format!(
+                "{not}EXISTS (SELECT 1 FROM {from} WHERE {correlation} AND {})",
+                self.expr(Kind::Bool, &own, 1)
+            ),
+            1 => {
+                let member = self.comparable(kind);
+                format!(
+                    "{} {not}IN (SELECT {} FROM {from} WHERE {filter})",
+                    self.column(kind, outer),
+                    self.column(member, &own)
+                )
+            }
             _ => {
                 let (value, comparison) = (self.column(kind, outer), self.dice.pick(&COMPARISONS));
-                format!("{value} {comparison} (SELECT {} FROM {from} WHERE {filter})", self.aggregate(kind, &own, false))
+                format!(
+                    "{value} {comparison} (SELECT {} FROM {from} WHERE {filter})",
+                    self.aggregate(kind, &own, false)
+                )
             }
         }
     }
 
     fn column(&mut self, kind: Kind, columns: &Columns) -> String {
-        let fitting: Vec<&String> = columns.iter().filter(|(_, own)| *own == kind).map(|(name, _)| name).collect();
+        let fitting: Vec<&String> =
+            columns.iter().filter(|(_, own)| *own == kind).map(|(name, _)| name).collect();
         if fitting.is_empty() { self.constant(kind) } else { self.dice.pick(&fitting).clone() }
     }
 
@@ -188,31 +272,75 @@ impl Writer<'_> {
             let kind = self.dice.pick(&KINDS);
             self.column(kind, columns)
         });
-        format!("{call} OVER (PARTITION BY {partition} ORDER BY {order} {})", self.dice.pick(&["", "DESC"]))
+        format!(
+            "{call} OVER (PARTITION BY {partition} ORDER BY {order} {})",
+            self.dice.pick(&["", "DESC"])
+        )
     }
 
     fn expr(&mut self, kind: Kind, columns: &Columns, depth: usize) -> String {
         let is_leaf = depth == 0 || kind != Kind::Bool && self.dice.one_in(2);
         if is_leaf {
-            return if self.dice.one_in(5) { self.constant(kind) } else { self.column(kind, columns) };
+            return if self.dice.one_in(5) {
+                self.constant(kind)
+            } else {
+                self.column(kind, columns)
+            };
         }
         let number = self.dice.pick(&[Kind::Integer, Kind::Numeric]);
         let any = self.dice.pick(&[KINDS.as_slice(), &EXACT].concat());
         let templates: &[&str] = match kind {
-            _ if self.dice.one_in(6) => &["CASE WHEN {b} THEN {=} ELSE {=} END", "CASE WHEN {b} THEN {=} END", "coalesce({=}, {=})", "nullif({=}, {=})"],
-            Kind::Integer => &[
-                "({=} + {=})", "({=} - {=})", "({=} * {=})", "({=} / nullif({=}, 0))", "({=} % 3)", "({=} / -2)", "abs({=})", "(- {=})",
-                "CAST({n} AS BIGINT)", "CAST(extract(year FROM {d}) AS INT)", "CAST(extract(dow FROM {d}) AS INT)",
-                "CAST({d} - {d} AS INT)", "CAST(length({t}) AS INT)",
+            _ if self.dice.one_in(6) => &[
+                "CASE WHEN {b} THEN {=} ELSE {=} END",
+                "CASE WHEN {b} THEN {=} END",
+                "coalesce({=}, {=})",
+                "nullif({=}, {=})",
             ],
-            Kind::Numeric => &["({=} + {n})", "({n} - {=})", "({=} * {n})", "round({=}, 1)", "floor({=})", "CAST({n} AS NUMERIC(34,1))", "round({=} / 4, 6)"],
+            Kind::Integer => &[
+                "({=} + {=})",
+                "({=} - {=})",
+                "({=} * {=})",
+                "({=} / nullif({=}, 0))",
+                "({=} % 3)",
+                "({=} / -2)",
+                "abs({=})",
+                "(- {=})",
+                "CAST({n} AS BIGINT)",
+                "CAST(extract(year FROM {d}) AS INT)",
+                "CAST(extract(dow FROM {d}) AS INT)",
+                "CAST({d} - {d} AS INT)",
+                "CAST(length({t}) AS INT)",
+            ],
+            Kind::Numeric => &[
+                "({=} + {n})",
+                "({n} - {=})",
+                "({=} * {n})",
+                "round({=}, 1)",
+                "floor({=})",
+                "CAST({n} AS NUMERIC(34,1))",
+                "round({=} / 4, 6)",
+            ],
             Kind::Float => &["({=} + {=})", "({=} * 2)", "({=} / 4)", "(- {=})"],
             Kind::Text => &["upper({=})", "substring({=}, 1, 2)", "({=} || {=})", "({=} || 'a')"],
             Kind::Date => &["({=} + 1)", "({=} - 400)"],
             Kind::Bool => &[
-                "({a} {<} {a})", "({a} {<} {l})", "({a} {<} {l})", "({i} {<} {n})", "({a} IN ({l}, {l}, {l}))", "({a} NOT IN ({l}, {l}))",
-                "({a} BETWEEN {l} AND {l})", "({a} IS NULL)", "({a} IS NOT NULL)", "({a} IS DISTINCT FROM {a})", "({=} AND {=})",
-                "({=} OR {=})", "({=} OR {=})", "(NOT {=})", "({=} IS NOT TRUE)", "({t} LIKE 'a%')", "({t} NOT LIKE '%_a%')",
+                "({a} {<} {a})",
+                "({a} {<} {l})",
+                "({a} {<} {l})",
+                "({i} {<} {n})",
+                "({a} IN ({l}, {l}, {l}))",
+                "({a} NOT IN ({l}, {l}))",
+                "({a} BETWEEN {l} AND {l})",
+                "({a} IS NULL)",
+                "({a} IS NOT NULL)",
+                "({a} IS DISTINCT FROM {a})",
+                "({=} AND {=})",
+                "({=} OR {=})",
+                "({=} OR {=})",
+                "(NOT {=})",
+                "({=} IS NOT TRUE)",
+                "({t} LIKE 'a%')",
+                "({t} NOT LIKE '%_a%')",
             ],
         };
         let mut parts = self.dice.pick(templates).split(['{', '}']);
@@ -224,8 +352,18 @@ impl Writer<'_> {
                 Some("<") => self.dice.pick(&COMPARISONS).to_owned(),
                 Some("l") => literal(self.dice, any),
                 Some(hole) => {
-                    let kinds = [("a", any), ("n", number), ("i", Kind::Integer), ("b", Kind::Bool), ("d", Kind::Date), ("t", Kind::Text)];
-                    let own = kinds.iter().find(|(letter, _)| *letter == hole).map_or(kind, |(_, kind)| *kind);
+                    let kinds = [
+                        ("a", any),
+                        ("n", number),
+                        ("i", Kind::Integer),
+                        ("b", Kind::Bool),
+                        ("d", Kind::Date),
+                        ("t", Kind::Text),
+                    ];
+                    let own = kinds
+                        .iter()
+                        .find(|(letter, _)| *letter == hole)
+                        .map_or(kind, |(_, kind)| *kind);
                     self.expr(own, columns, depth - 1)
                 }
             };

@@ -13,7 +13,8 @@ pub enum Kind {
     Bool,
 }
 
-pub const KINDS: [Kind; 6] = [Kind::Integer, Kind::Numeric, Kind::Float, Kind::Text, Kind::Date, Kind::Bool];
+pub const KINDS: [Kind; 6] =
+    [Kind::Integer, Kind::Numeric, Kind::Float, Kind::Text, Kind::Date, Kind::Bool];
 
 pub struct Table {
     pub name: String,
@@ -30,7 +31,11 @@ const TYPES: [(&str, Kind, [&str; 2]); 11] = [
     ("BIGINT", Kind::Integer, ["-9223372036854775807", "9223372036854775807"]),
     ("NUMERIC(7,2)", Kind::Numeric, ["-99999.99", "99999.99"]),
     ("NUMERIC(18,4)", Kind::Numeric, ["-99999999999999.9999", "12345678901234.5678"]),
-    ("NUMERIC(30,1)", Kind::Numeric, ["-99999999999999999999999999999.9", "10000000000000000000000.5"]),
+    (
+        "NUMERIC(30,1)",
+        Kind::Numeric,
+        ["-99999999999999999999999999999.9", "10000000000000000000000.5"],
+    ),
     ("DOUBLE PRECISION", Kind::Float, ["'-0'", "'NaN'"]),
     ("TEXT", Kind::Text, ["''", "'a text that is longer than any prefix'"]),
     ("DATE", Kind::Date, ["'0001-01-02'", "'9999-12-30'"]),
@@ -43,9 +48,16 @@ pub fn literal(dice: &mut Dice, kind: Kind) -> String {
     let skewed = dice.roll(12).min(dice.roll(12));
     match kind {
         Kind::Integer => [1, 2, 0, 3, -1, 4, 5, 7, -3, 10, 100, 1000][skewed].to_string(),
-        Kind::Numeric => ["1.0", "2.5", "0.0", "-0.5", "3.00", "0.25", "7.1", "-2.5", "10.05", "0.005", "99.99", "4.0"][skewed].to_owned(),
+        Kind::Numeric => [
+            "1.0", "2.5", "0.0", "-0.5", "3.00", "0.25", "7.1", "-2.5", "10.05", "0.005", "99.99",
+            "4.0",
+        ][skewed]
+            .to_owned(),
         Kind::Float => format!("CAST({} AS DOUBLE PRECISION)", skewed as f64 * 0.75 - 1.5),
-        Kind::Text => format!("'{}'", ["a", "b", "ab", "", "ba", "é", "A", "a b", "abc", "z", "a%", "éa"][skewed]),
+        Kind::Text => format!(
+            "'{}'",
+            ["a", "b", "ab", "", "ba", "é", "A", "a b", "abc", "z", "a%", "éa"][skewed]
+        ),
         Kind::Date => format!("DATE '{}-{:02}-28'", 1969 + skewed / 3, 1 + skewed % 3),
         Kind::Bool => skewed.is_multiple_of(2).to_string(),
     }
@@ -60,27 +72,54 @@ pub fn generate(dice: &mut Dice) -> (Vec<Table>, Vec<String>) {
 
 fn table(dice: &mut Dice, index: usize, setup: &mut Vec<String>) -> Table {
     let name = format!("t{index}");
-    let mut types: Vec<_> = KINDS.iter().map(|kind| dice.pick(&TYPES.iter().filter(|known| known.1 == *kind).collect::<Vec<_>>())).collect();
+    let mut types: Vec<_> = KINDS
+        .iter()
+        .map(|kind| dice.pick(&TYPES.iter().filter(|known| known.1 == *kind).collect::<Vec<_>>()))
+        .collect();
     types.extend((0..3).map(|_| &TYPES[dice.roll(TYPES.len())]));
-    let definitions: Vec<String> = types.iter().enumerate().map(|(at, (sql, ..))| format!("c{at} {sql}")).collect();
+    let definitions: Vec<String> =
+        types.iter().enumerate().map(|(at, (sql, ..))| format!("c{at} {sql}")).collect();
     setup.push(format!("CREATE TABLE {name} (id INT, {})", definitions.join(", ")));
 
     // For each column: how rare NULLs are, and extremes, and whether most values are its own.
-    let habits: Vec<_> = types.iter().map(|_| (dice.pick(&[3, 10, usize::MAX]), dice.pick(&[10, usize::MAX, usize::MAX]), dice.one_in(3))).collect();
-    let rows = if index == 0 { dice.pick(&[40, 300, 2500]) } else { dice.pick(&[0, 1, 5, 12, 12, 30, 30, 30]) };
+    let habits: Vec<_> = types
+        .iter()
+        .map(|_| {
+            (
+                dice.pick(&[3, 10, usize::MAX]),
+                dice.pick(&[10, usize::MAX, usize::MAX]),
+                dice.one_in(3),
+            )
+        })
+        .collect();
+    let rows = if index == 0 {
+        dice.pick(&[40, 300, 2500])
+    } else {
+        dice.pick(&[0, 1, 5, 12, 12, 30, 30, 30])
+    };
     let mut row = |id: usize| {
-        let values = types.iter().zip(&habits).map(|((_, kind, extremes), (nulls, extreme, is_varied))| match kind {
-            _ if dice.one_in(*nulls) => "NULL".to_owned(),
-            _ if dice.one_in(*extreme) => dice.pick(extremes).to_owned(),
-            Kind::Text if *is_varied => format!("'{}{id}'", dice.pick(&["a", "b", "é"])),
-            Kind::Integer | Kind::Numeric if *is_varied => dice.roll(2 * rows).to_string(),
-            _ => literal(dice, *kind),
-        });
+        let values =
+            types.iter().zip(&habits).map(|((_, kind, extremes), (nulls, extreme, is_varied))| {
+                match kind {
+                    _ if dice.one_in(*nulls) => "NULL".to_owned(),
+                    _ if dice.one_in(*extreme) => dice.pick(extremes).to_owned(),
+                    Kind::Text if *is_varied => format!("'{}{id}'", dice.pick(&["a", "b", "é"])),
+                    Kind::Integer | Kind::Numeric if *is_varied => dice.roll(2 * rows).to_string(),
+                    _ => literal(dice, *kind),
+                }
+            });
         format!("({id}, {})", values.collect::<Vec<_>>().join(", "))
     };
     if rows > 0 {
-        setup.push(format!("INSERT INTO {name} VALUES {}", (0..rows).map(&mut row).collect::<Vec<_>>().join(", ")));
+        setup.push(format!(
+            "INSERT INTO {name} VALUES {}",
+            (0..rows).map(&mut row).collect::<Vec<_>>().join(", ")
+        ));
     }
     let columns = types.iter().enumerate().map(|(at, (_, kind, _))| (format!("c{at}"), *kind));
-    Table { name, columns: columns.chain([("id".to_owned(), Kind::Integer)]).collect(), is_large: rows > 40 }
+    Table {
+        name,
+        columns: columns.chain([("id".to_owned(), Kind::Integer)]).collect(),
+        is_large: rows > 40,
+    }
 }

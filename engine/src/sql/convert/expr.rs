@@ -9,11 +9,10 @@ use super::{Converter, Scope};
 use crate::borrowed::library::LIBRARY;
 use crate::exec::carrier;
 use crate::plan::types::{self, MAX_PRECISION, power_of_ten};
-use crate::plan::{Callee, Comparison, Expr, ExprOp, Facts, Field, Node, Op, Value};
+use crate::plan::{Comparison, Expr, Facts, Field, Value};
 use crate::sql::intrinsics::Intrinsic;
-use crate::sql::semantics::aggregate::{Aggregates, Written};
 use crate::sql::semantics::arithmetic::{self, borrowed_operator, negative};
-use crate::sql::semantics::cast::{canonical, cast, condition, lenient_cast, limit_length, unify};
+use crate::sql::semantics::cast::{cast, condition, lenient_cast, limit_length, unify};
 use crate::sql::semantics::compare::{self, compare, in_list, not_distinct};
 use crate::sql::semantics::{constant, fold, function};
 use crate::sql::type_names;
@@ -61,7 +60,10 @@ impl Converter<'_> {
     /// An expression that has no columns to mention.
     pub(super) fn closed_expr(&mut self, expr: &logical::Expr) -> Result<Expr> {
         let earlier = self.draws.len();
-        let mut value = self.expr(expr, Scope { schema: &DFSchema::empty(), columns: &[] })?;
+        let mut value = self.expr(
+            expr,
+            Scope { schema: &DFSchema::empty(), columns: &[], domain: &[], rows: None },
+        )?;
         for (drawn, call) in self.draws.split_off(earlier) {
             let once = constant(&call)?.map(|constant| Expr::literal(constant, drawn.data_type));
             value = fold(value.substitute(&|var| once.clone().filter(|_| var == drawn.var)));
@@ -73,7 +75,10 @@ impl Converter<'_> {
     fn part(&mut self, expr: &logical::Expr, scope: Scope) -> Result<Expr> {
         let converted = self.operation(expr, scope)?;
         if size(&converted) > MAX_OPERATIONS {
-            return Err(Error::PastLimit { what: "the number of operations that an expression lowers to", limit: MAX_OPERATIONS });
+            return Err(Error::PastLimit {
+                what: "the number of operations that an expression lowers to",
+                limit: MAX_OPERATIONS,
+            });
         }
         Ok(if converted.mentions_columns() { converted } else { fold(converted) })
     }
@@ -91,11 +96,15 @@ impl Converter<'_> {
             Sql::Alias(alias) => part(&alias.expr)?,
             Sql::Column(column) => scope.columns[scope.schema.index_of_column(column)?].expr(),
             Sql::Literal(scalar, _) => literal(scalar)?,
-            Sql::BinaryExpr(binary) => operator(binary.op, part(&binary.left)?, part(&binary.right)?)?,
+            Sql::BinaryExpr(binary) => {
+                operator(binary.op, part(&binary.left)?, part(&binary.right)?)?
+            }
             Sql::Not(operand) => condition(part(operand)?)?.negate(),
             Sql::Negative(operand) => negative(part(operand)?)?,
             Sql::IsNull(operand) | Sql::IsUnknown(operand) => is_null(part(operand)?),
-            Sql::IsNotNull(operand) | Sql::IsNotUnknown(operand) => is_null(part(operand)?).negate(),
+            Sql::IsNotNull(operand) | Sql::IsNotUnknown(operand) => {
+                is_null(part(operand)?).negate()
+            }
             Sql::IsTrue(operand) => is(true, part(operand)?)?,
             Sql::IsFalse(operand) => is(false, part(operand)?)?,
             Sql::IsNotTrue(operand) => is(true, part(operand)?)?.negate(),
@@ -126,14 +135,18 @@ impl Converter<'_> {
                     });
                     results.push(part(then)?);
                 }
-                results.push(case.else_expr.as_deref().map_or(Ok(Expr::null(DataType::Null)), part)?);
+                results
+                    .push(case.else_expr.as_deref().map_or(Ok(Expr::null(DataType::Null)), part)?);
                 let mut results = unify(results)?;
                 let otherwise = results.swap_remove(tests.len());
                 Expr::case(tests.into_iter().zip(results), otherwise)
             }
             Sql::Cast(written) => {
                 let to = types::canonical(written.field.data_type());
-                limit_length(cast(part(&written.expr)?, &to)?, type_names::max_chars(&written.field))
+                limit_length(
+                    cast(part(&written.expr)?, &to)?,
+                    type_names::max_chars(&written.field),
+                )
             }
             Sql::TryCast(written) if type_names::max_chars(&written.field).is_none() => {
                 lenient_cast(part(&written.expr)?, &types::canonical(written.field.data_type()))?
@@ -142,8 +155,18 @@ impl Converter<'_> {
                 let args = call.args.iter().map(part).collect::<Result<_>>()?;
                 self.call(&call.func, args)?
             }
-            Sql::ScalarSubquery(subquery) if subquery.outer_ref_columns.is_empty() => {
-                self.scalar_subquery(&subquery.subquery)?
+            Sql::ScalarSubquery(subquery) => self.scalar_subquery(subquery, scope)?,
+            Sql::Exists(exists) => {
+                negated_if(exists.negated, self.has_match(&exists.subquery, None, scope)?)
+            }
+            Sql::InSubquery(test) => {
+                let needle = part(&test.expr)?;
+                negated_if(test.negated, self.has_match(&test.subquery, Some(needle), scope)?)
+            }
+            Sql::OuterReferenceColumn(_, column)
+                if let Some(outer) = self.outer_column(column, scope) =>
+            {
+                outer.expr()
             }
             other => return Err(Error::unsupported(describe(other))),
         })
@@ -158,7 +181,9 @@ impl Converter<'_> {
             let context = SimplifyContext::builder()
                 .with_config_options(LIBRARY.options.clone())
                 .with_query_execution_start_time(Some(self.binder.started_at));
-            if let ExprSimplifyResult::Simplified(value) = function.simplify(Vec::new(), &context.build())? {
+            if let ExprSimplifyResult::Simplified(value) =
+                function.simplify(Vec::new(), &context.build())?
+            {
                 return self.closed_expr(&value);
             }
         }
@@ -170,38 +195,6 @@ impl Converter<'_> {
             return Ok(drawn.expr());
         }
         Ok(call)
-    }
-
-    fn scalar_subquery(&mut self, subquery: &logical::LogicalPlan) -> Result<Expr> {
-        let relation = self.relation(subquery)?;
-        let [column] = relation.columns.as_slice() else {
-            return Err(Error::invalid("a subquery used as a value must have one column"));
-        };
-        if has_one_row(&relation.node) {
-            let value = column.expr();
-            self.subqueries.push(relation.node);
-            return Ok(value);
-        }
-        let mut aggregates = Aggregates::new(&mut self.vars, 2, true);
-        let rows = aggregates.count(Expr::integer(1), false);
-        let only = Written { args: vec![column.expr()], ..Written::default() };
-        let value = aggregates.call(crate::borrowed::library::aggregate("min")?, only)?;
-        let two_rows = relation.node.under(Op::Top { skip: 0, fetch: Some(2) });
-        self.subqueries.push(super::reduce::reduce(two_rows, Vec::new(), aggregates.list));
-
-        let message = "a subquery used as a value returned more than one row".to_owned();
-        let failure = Expr::new(ExprOp::Call(Callee::Fail(message)), Vec::new(), value.data_type.clone());
-        let has_several = rows.compare(Comparison::Greater, Expr::integer(1));
-        canonical(Expr::case([(has_several, failure)], value))
-    }
-}
-
-fn has_one_row(node: &Node) -> bool {
-    match &node.op {
-        Op::Reduce(reduce) => reduce.keys.is_empty(),
-        Op::Values(rows) => rows.len() == 1,
-        Op::Transform(_) => has_one_row(&node.inputs[0]),
-        _ => false,
     }
 }
 
@@ -235,11 +228,8 @@ fn operator(operator: Operator, left: Expr, right: Expr) -> Result<Expr> {
 fn describe(expr: &logical::Expr) -> String {
     use logical::Expr as Sql;
     match expr {
-        Sql::ScalarSubquery(_) | Sql::OuterReferenceColumn(..) => "this form of correlated subquery",
-        Sql::Exists(_) => "EXISTS in this place, or with this correlation",
-        Sql::InSubquery(_) | Sql::SetComparison(_) => {
-            "IN, ANY or ALL over a subquery in this place, or with this correlation"
-        }
+        Sql::OuterReferenceColumn(..) => "a column of the outer query in this place",
+        Sql::SetComparison(_) => "ANY or ALL in this place",
         Sql::SimilarTo(_) => "SIMILAR TO",
         Sql::TryCast(_) => "TRY_CAST to a TEXT with a length",
         Sql::Placeholder(_) => "a parameter such as $1",

@@ -14,7 +14,7 @@ use crate::sql::semantics::{constant, fold};
 use crate::{Error, Result};
 
 fn leaf(op: Op, columns: Vec<Field>, rows: u64) -> Relation {
-    Relation { node: Node::new(op, Vec::new(), columns.clone()), columns, max_rows: rows.into() }
+    Relation::new(Node::new(op, Vec::new(), columns.clone()), columns, rows.into())
 }
 
 fn stored_facts(table: &Table, column: &ColumnDef) -> Facts {
@@ -28,7 +28,7 @@ impl Converter<'_> {
     pub(super) fn scan(&mut self, scan: &logical::TableScan) -> Result<Relation> {
         let source = (scan.source.as_ref() as &dyn Any).downcast_ref::<Source>();
         let source = source.ok_or_else(|| Error::internal("a table that is not ours"))?;
-        let uses_statistics = self.binder.uses_statistics;
+        let uses_statistics = self.binder.rewrites;
         let mut fields = |facts: &dyn Fn(usize, &DataType) -> Facts| -> Vec<Field> {
             let columns = source.schema.fields().iter().enumerate();
             columns
@@ -47,16 +47,29 @@ impl Converter<'_> {
                     table: TableRef { schema: table.schema.clone(), name: table.name.clone() },
                     table_rows: table.rows(),
                     chunks: table.chunks().map(|chunk| chunk.id).collect(),
-                    sources: table.columns.iter().map(|column| ScanSource::Column(column.id)).collect(),
+                    sources: table
+                        .columns
+                        .iter()
+                        .map(|column| ScanSource::Column(column.id))
+                        .collect(),
                 });
                 let facts = |position, _: &DataType| stored_facts(table, &table.columns[position]);
-                leaf(op, if uses_statistics { fields(&facts) } else { fields(&by_type) }, table.rows())
+                leaf(
+                    op,
+                    if uses_statistics { fields(&facts) } else { fields(&by_type) },
+                    table.rows(),
+                )
             }
             SourceKind::View(plan) => self.relation(plan)?,
-            SourceKind::Files(files) => leaf(Op::Files(files.clone()), fields(&by_type), files.rows),
-            SourceKind::Rows(rows) => leaf(Op::Values(rows.clone()), fields(&by_type), rows.len() as u64),
+            SourceKind::Files(files) => {
+                leaf(Op::Files(files.clone()), fields(&by_type), files.rows)
+            }
+            SourceKind::Rows(rows) => {
+                leaf(Op::Values(rows.clone()), fields(&by_type), rows.len() as u64)
+            }
             &SourceKind::Series { start, step, count } => {
-                let last = i128::from(start) + i128::from(step) * i128::from(count.saturating_sub(1));
+                let last =
+                    i128::from(start) + i128::from(step) * i128::from(count.saturating_sub(1));
                 let range = Some(Range::point(start.into()).union(Range::point(last)));
                 let facts = |_, _: &DataType| Facts { nullable: false, range, dictionary: None };
                 leaf(Op::Series { start, step, count }, fields(&facts), count)
@@ -86,13 +99,18 @@ impl Converter<'_> {
     }
 
     /// At least one row of expressions, with one type to a column.
-    pub(super) fn rows(&mut self, mut rows: Vec<Vec<Expr>>, names: Vec<String>) -> Result<Relation> {
+    pub(super) fn rows(
+        &mut self,
+        mut rows: Vec<Vec<Expr>>,
+        names: Vec<String>,
+    ) -> Result<Relation> {
         if !self.subqueries.is_empty() {
             return Err(Error::unsupported("a subquery in VALUES (write it as a SELECT)"));
         }
         for value in rows.iter_mut().flatten().filter(|value| value.as_literal().is_none()) {
             let unsupported = || Error::unsupported(format!("{} in VALUES", value.data_type));
-            *value = Expr::literal(constant(value)?.ok_or_else(unsupported)?, value.data_type.clone());
+            *value =
+                Expr::literal(constant(value)?.ok_or_else(unsupported)?, value.data_type.clone());
         }
         let column = |(position, name): (usize, String)| {
             let data_type = rows[0][position].data_type.clone();
@@ -100,7 +118,8 @@ impl Converter<'_> {
             Field { var: self.vars.fresh(), name, data_type, facts }
         };
         let columns = names.into_iter().enumerate().map(column).collect();
-        let constants = |row: &Vec<Expr>| row.iter().filter_map(Expr::as_literal).cloned().collect();
+        let constants =
+            |row: &Vec<Expr>| row.iter().filter_map(Expr::as_literal).cloned().collect();
         Ok(leaf(Op::Values(rows.iter().map(constants).collect()), columns, rows.len() as u64))
     }
 }

@@ -7,6 +7,7 @@ mod expr;
 mod join;
 mod leaf;
 mod reduce;
+mod subquery;
 mod window;
 
 use datafusion::arrow::datatypes::DataType;
@@ -20,10 +21,12 @@ use penstock_storage::{ColumnDef, ColumnType};
 pub use expr::literal;
 
 use super::semantics::cast::{canonical, cast, common_type, condition, limit_length};
-use super::semantics::compare::normalized;
+use super::semantics::compare::{by_length, normalized};
 use super::semantics::{constant, fold};
 use super::{Binder, Target};
-use crate::plan::{Expr, Facts, Field, Node, Op, Plan, ResultColumn, SortKey, Value, Vars, types};
+use crate::plan::{
+    Expr, Facts, Field, Join, Node, Op, Plan, ResultColumn, SortKey, Value, Vars, types,
+};
 use crate::{Error, Result};
 
 /// No relation has more rows than COUNT can count.
@@ -34,6 +37,9 @@ struct Relation {
     node: Node,
     /// What stands for each column of DataFusion's schema.
     columns: Vec<Field>,
+    /// In a correlated subquery, the outer values that each row belongs to. Empty if the rows
+    /// are the same for all.
+    domain: Vec<Field>,
     /// A proof, from which sums and counts get their ranges.
     max_rows: i128,
 }
@@ -43,16 +49,22 @@ struct Relation {
 struct Scope<'a> {
     schema: &'a DFSchema,
     columns: &'a [Field],
+    domain: &'a [Field],
+    /// The plan of the rows, where they come from one.
+    rows: Option<&'a LogicalPlan>,
 }
 
 struct Converter<'a> {
     binder: Binder<'a>,
     vars: Vars,
-    /// One-row relations that expressions converted since the last [`Converter::attach`] read.
-    subqueries: Vec<Node>,
+    /// The subqueries that expressions converted since the last [`Converter::attach`] read, each
+    /// with the join that adds its columns.
+    subqueries: Vec<(Node, Join)>,
     /// Likewise the volatile calls that they read, as columns.
     draws: Vec<(Field, Expr)>,
     ctes: HashMap<u64, LogicalPlan>,
+    /// The innermost last.
+    correlations: Vec<subquery::Correlation>,
 }
 
 pub(super) fn plan(
@@ -94,11 +106,16 @@ pub(super) fn inserted_values(
                 ast::Expr::Identifier(word) if word.to_string().eq_ignore_ascii_case("default") => {
                     Ok(logical::lit(datafusion::common::ScalarValue::Null))
                 }
-                _ => planner.sql_to_expr(value.clone(), &DFSchema::empty(), &mut PlannerContext::new()),
+                _ => planner.sql_to_expr(
+                    value.clone(),
+                    &DFSchema::empty(),
+                    &mut PlannerContext::new(),
+                ),
             };
             row.iter().map(bind).collect::<Result<Vec<_>, _>>()
         })?;
-        let values = bound.iter().map(|value| converter.closed_expr(value)).collect::<Result<_>>()?;
+        let values =
+            bound.iter().map(|value| converter.closed_expr(value)).collect::<Result<_>>()?;
         assigned.push(assign_row(values, target)?);
     }
     let relation = converter.rows(assigned, column_names(target).collect())?;
@@ -136,8 +153,23 @@ fn assign_row(values: Vec<Expr>, target: &Target) -> Result<Vec<Expr>> {
 }
 
 impl Relation {
+    fn new(node: Node, columns: Vec<Field>, max_rows: i128) -> Relation {
+        Relation { node, columns, domain: Vec::new(), max_rows }
+    }
+
+    /// Makes the last `count` columns the domain.
+    fn ending_in_domain(mut self, count: usize) -> Relation {
+        self.domain = self.columns.split_off(self.columns.len() - count);
+        self
+    }
+
     fn scope<'a>(&'a self, plan: &'a LogicalPlan) -> Scope<'a> {
-        Scope { schema: plan.schema(), columns: &self.columns }
+        Scope {
+            schema: plan.schema(),
+            columns: &self.columns,
+            domain: &self.domain,
+            rows: Some(plan),
+        }
     }
 
     fn map_node(self, change: impl FnOnce(Node) -> Node) -> Relation {
@@ -147,12 +179,21 @@ impl Relation {
 
 impl<'a> Converter<'a> {
     fn new(binder: Binder<'a>) -> Converter<'a> {
-        Converter { binder, vars: Vars::default(), subqueries: Vec::new(), draws: Vec::new(), ctes: HashMap::new() }
+        Converter {
+            binder,
+            vars: Vars::default(),
+            subqueries: Vec::new(),
+            draws: Vec::new(),
+            ctes: HashMap::new(),
+            correlations: Vec::new(),
+        }
     }
 
     fn finish(self, relation: Relation, names: Vec<String>) -> Plan {
-        let column = |(name, field): (String, Field)| {
-            ResultColumn { name, var: field.var, data_type: field.data_type }
+        let column = |(name, field): (String, Field)| ResultColumn {
+            name,
+            var: field.var,
+            data_type: field.data_type,
         };
         let columns = names.into_iter().zip(relation.columns).map(column).collect();
         Plan::new(relation.node, columns, self.vars)
@@ -164,7 +205,10 @@ impl<'a> Converter<'a> {
         let relation = self.operator(plan)?;
         (self.subqueries, self.draws) = enclosing;
         if relation.columns.len() != plan.schema().fields().len() {
-            return Err(Error::internal(format!("the columns of {} are miscounted", plan.display())));
+            return Err(Error::internal(format!(
+                "the columns of {} are miscounted",
+                plan.display()
+            )));
         }
         Ok(relation)
     }
@@ -176,30 +220,36 @@ impl<'a> Converter<'a> {
             LogicalPlan::EmptyRelation(empty) => Ok(self.empty(empty)),
             LogicalPlan::SubqueryAlias(alias) => self.relation(&alias.input),
             LogicalPlan::Projection(projection) => {
-                let input = self.relation(&projection.input)?;
+                let input = self.input_of(plan, &projection.input)?;
                 let values = self.exprs(&projection.expr, input.scope(&projection.input))?;
-                let names = plan.schema().fields().iter().map(|field| super::names::shown(field.name()));
+                let names =
+                    plan.schema().fields().iter().map(|field| super::names::shown(field.name()));
                 Ok(self.project(input, names.zip(values).collect()))
             }
             LogicalPlan::Filter(filter) => {
-                let input = self.relation(&filter.input)?;
-                let predicate = condition(self.expr(&filter.predicate, input.scope(&filter.input))?)?;
+                let input = self.input_of(plan, &filter.input)?;
+                let predicate =
+                    condition(self.expr(&filter.predicate, input.scope(&filter.input))?)?;
                 Ok(input.map_node(|node| self.attach(node).filter(predicate.into_conjuncts())))
             }
-            LogicalPlan::Join(join) => self.join(join),
-            LogicalPlan::Aggregate(aggregate) => self.aggregate(aggregate),
-            LogicalPlan::Window(window) => self.window(window),
+            LogicalPlan::Join(join) => self.join(plan, join),
+            LogicalPlan::Aggregate(aggregate) => self.aggregate(plan, aggregate),
+            LogicalPlan::Window(window) => self.window(plan, window),
             LogicalPlan::Sort(sort) => {
-                let input = self.relation(&sort.input)?;
+                let input = self.input_of(plan, &sort.input)?;
                 let mut computed = Vec::new();
                 let keys = self.sort_keys(&sort.expr, input.scope(&sort.input), &mut computed)?;
-                let sorted = Op::Sort { keys: keys.into_iter().map(|(key, _)| key).collect(), limit: None };
+                let sorted =
+                    Op::Sort { keys: keys.into_iter().map(|(key, _)| key).collect(), limit: None };
                 Ok(input.map_node(|node| self.attach(node).transform(computed).under(sorted)))
             }
             LogicalPlan::Limit(limit) => {
                 let skip = self.row_count(limit.skip.as_deref())?.unwrap_or(0);
                 let fetch = self.row_count(limit.fetch.as_deref())?;
                 let mut top = self.relation(&limit.input)?;
+                if !top.domain.is_empty() {
+                    return Ok(self.top_of_each(top, skip, fetch));
+                }
                 top.max_rows = fetch.map_or(top.max_rows, |fetch| top.max_rows.min(fetch.into()));
                 Ok(top.map_node(|node| node.under(Op::Top { skip, fetch })))
             }
@@ -226,10 +276,16 @@ impl<'a> Converter<'a> {
 
     /// Makes `values` the relation's columns, computing those that are not columns already.
     fn project(&mut self, input: Relation, values: Vec<(String, Expr)>) -> Relation {
+        let attached = input.map_node(|node| self.attach(node));
+        self.compute(attached, values)
+    }
+
+    /// The same for values that read no subquery, while an enclosing expression's still wait.
+    fn compute(&mut self, input: Relation, values: Vec<(String, Expr)>) -> Relation {
         let mut computed = Vec::new();
         let column = |(name, value)| self.column_of(name, value, &mut computed);
         let columns = values.into_iter().map(column).collect();
-        Relation { columns, ..input.map_node(|node| self.attach(node).transform(computed)) }
+        Relation { columns, ..input.map_node(|node| node.transform(computed)) }
     }
 
     /// A column that holds `value`, added to `computed` unless it is one already.
@@ -244,7 +300,8 @@ impl<'a> Converter<'a> {
 
     /// Gives `node` the columns of the scalar subqueries and volatile calls met since the last call.
     fn attach(&mut self, node: Node) -> Node {
-        self.subqueries.drain(..).fold(node, join::cross).transform(std::mem::take(&mut self.draws))
+        let node = node.transform(std::mem::take(&mut self.draws));
+        self.subqueries.drain(..).fold(node, |rows, (subquery, join)| rows.join(subquery, join))
     }
 
     fn sort_keys(
@@ -254,9 +311,12 @@ impl<'a> Converter<'a> {
         computed: &mut Vec<(Field, Expr)>,
     ) -> Result<Vec<(SortKey, Field)>> {
         let key = |sort: &logical::SortExpr| {
-            let value = normalized(self.expr(&sort.expr, scope)?);
+            let value = by_length(normalized(self.expr(&sort.expr, scope)?));
             let field = self.column_of("order".to_owned(), value, computed);
-            Ok((SortKey { var: field.var, descending: !sort.asc, nulls_first: sort.nulls_first }, field))
+            Ok((
+                SortKey { var: field.var, descending: !sort.asc, nulls_first: sort.nulls_first },
+                field,
+            ))
         };
         order.iter().map(key).collect()
     }
@@ -280,20 +340,32 @@ impl<'a> Converter<'a> {
         Ok(())
     }
 
-    fn union_all(&mut self, inputs: Vec<Relation>) -> Result<Relation> {
+    fn union_all(&mut self, mut inputs: Vec<Relation>) -> Result<Relation> {
+        let domain_columns = inputs.iter().map(|input| input.domain.len()).max().unwrap_or(0);
+        if domain_columns > 0 {
+            inputs =
+                inputs.into_iter().map(|input| self.dependent(input)).collect::<Result<_>>()?;
+            inputs.iter_mut().for_each(|input| input.columns.append(&mut input.domain));
+        }
         let max_rows = inputs.iter().map(|input| input.max_rows).sum::<i128>().min(MAX_ROWS);
         let mut values: Vec<Vec<(String, Expr)>> = vec![Vec::new(); inputs.len()];
         let mut output = Vec::new();
         for (position, first) in inputs[0].columns.iter().enumerate() {
             let mut fields = inputs.iter().map(|input| &input.columns[position]);
-            let data_type = fields.try_fold(DataType::Null, |all, field| common_type(&all, &field.data_type))?;
+            let data_type = fields
+                .try_fold(DataType::Null, |all, field| common_type(&all, &field.data_type))?;
             let cast_field = |input: &Relation| cast(input.columns[position].expr(), &data_type);
             let casts: Vec<Expr> = inputs.iter().map(cast_field).collect::<Result<_>>()?;
             let facts = Facts::of_all(&data_type, casts.iter().map(|value| &value.facts));
             for (row, value) in values.iter_mut().zip(casts) {
                 row.push((first.name.clone(), value));
             }
-            output.push(Field { var: self.vars.fresh(), name: first.name.clone(), data_type, facts });
+            output.push(Field {
+                var: self.vars.fresh(),
+                name: first.name.clone(),
+                data_type,
+                facts,
+            });
         }
         let (mut nodes, mut sources) = (Vec::new(), Vec::new());
         for (input, values) in inputs.into_iter().zip(values) {
@@ -302,6 +374,6 @@ impl<'a> Converter<'a> {
             nodes.push(projected.node);
         }
         let node = Node::new(Op::UnionAll(sources), nodes, output.clone());
-        Ok(Relation { node, columns: output, max_rows })
+        Ok(Relation::new(node, output, max_rows).ending_in_domain(domain_columns))
     }
 }

@@ -11,9 +11,12 @@ use datafusion::logical_expr::{
 use super::{Converter, Relation, Scope, literal};
 use crate::borrowed::exact;
 use crate::plan::types::{self, MAX_PRECISION, digits};
-use crate::plan::{Expr, Facts, Field, FrameBound, FrameUnits, Node, Op, Range, Window, WindowCall};
+use crate::plan::{
+    Comparison, Expr, Facts, Field, FrameBound, FrameUnits, Node, Op, Range, SortKey, Window,
+    WindowCall,
+};
 use crate::sql::semantics::aggregate::{average_type, sum_type};
-use crate::sql::semantics::cast::{canonical, cast};
+use crate::sql::semantics::cast::{canonical, cast, unify};
 use crate::sql::semantics::compare::normalized;
 use crate::sql::semantics::fold;
 use crate::sql::semantics::function::{coerce, fields};
@@ -26,14 +29,24 @@ fn add_window(input: Node, window: Window) -> Node {
 }
 
 impl Converter<'_> {
-    pub(super) fn window(&mut self, plan: &logical::Window) -> Result<Relation> {
-        let input = self.relation(&plan.input)?;
+    pub(super) fn window(
+        &mut self,
+        step: &logical::LogicalPlan,
+        plan: &logical::Window,
+    ) -> Result<Relation> {
+        let input = self.input_of(step, &plan.input)?;
         let scope = input.scope(&plan.input);
-        // By name, since resolving GROUPING can reorder the input and leave this schema as it was.
-        let mut passed = plan.schema.columns();
-        passed.truncate(passed.len() - plan.window_expr.len());
-        let passed: Vec<_> = passed.into_iter().map(logical::Expr::Column).collect();
-        let mut values = self.exprs(&passed, scope)?;
+        // By name: resolving GROUPING changes the input's columns and leaves this schema as it was.
+        let passed = plan
+            .schema
+            .columns()
+            .into_iter()
+            .take(plan.schema.fields().len() - plan.window_expr.len());
+        let value = |column| match scope.schema.maybe_index_of_column(&column) {
+            Some(position) => scope.columns[position].expr(),
+            None => Expr::null(DataType::Null),
+        };
+        let mut values: Vec<Expr> = passed.map(value).collect();
         let (mut computed, mut windows) = (Vec::new(), Vec::<Window>::new());
         for written in &plan.window_expr {
             let logical::Expr::WindowFunction(written) = written.clone().unalias() else {
@@ -41,7 +54,9 @@ impl Converter<'_> {
             };
             let (mut window, value) = self.one_call(&written, scope, &mut computed)?;
             values.push(value);
-            let same_keys = |known: &&mut Window| known.partition == window.partition && known.order == window.order;
+            let same_keys = |known: &&mut Window| {
+                known.partition == window.partition && known.order == window.order
+            };
             match windows.iter_mut().find(same_keys) {
                 Some(known) => known.calls.append(&mut window.calls),
                 None => windows.push(window),
@@ -61,25 +76,43 @@ impl Converter<'_> {
         computed: &mut Vec<(Field, Expr)>,
     ) -> Result<(Window, Expr)> {
         let params = &written.params;
-        let (function, args, raw_type, shown_type) = resolve(&written.fun, self.exprs(&params.args, scope)?)?;
-        let partition = self.exprs(&params.partition_by, scope)?;
+        let (function, args, raw_type, shown_type) =
+            resolve(&written.fun, self.exprs(&params.args, scope)?)?;
+        let mut partition = self.exprs(&params.partition_by, scope)?;
+        partition.extend(scope.domain.iter().map(Field::expr));
         let filter = self.aggregate_filter(params.filter.as_deref(), scope)?;
-        let order = self.sort_keys(&params.order_by, scope, computed)?;
+        let mut order = self.sort_keys(&params.order_by, scope, computed)?;
+        // A bound that overflows the key's type would be taken for no bound at all.
+        let is_offset = |bound: &WindowFrameBound| {
+            !bound.is_unbounded() && *bound != WindowFrameBound::CurrentRow
+        };
+        let frame = &params.window_frame;
+        if let [(key, field)] = order.as_mut_slice()
+            && frame.units == WindowFrameUnits::Range
+            && (is_offset(&frame.start_bound) || is_offset(&frame.end_bound))
+            && let Some(wide) = widest(&field.data_type)
+        {
+            let value = self.expr(&params.order_by[0].expr, scope)?;
+            *field = self.column_of("order".to_owned(), cast(value, &wide)?, computed);
+            key.var = field.var;
+        }
         let mut column = |value| self.column_of("window".to_owned(), value, computed);
         let partition = partition.into_iter().map(|key| column(normalized(key)).var).collect();
         let filter = filter.map(|filter| column(filter).var);
-        let argument = |arg: Expr| if arg.as_literal().is_some() { arg } else { column(arg).expr() };
+        let argument =
+            |arg: Expr| if arg.as_literal().is_some() { arg } else { column(arg).expr() };
         let args = args.into_iter().map(argument).collect();
 
-        let frame = &params.window_frame;
-        let (units, offset_type) = match (frame.units, order.first().map(|(_, key)| &key.data_type)) {
+        let (units, offset_type) = match (frame.units, order.first().map(|(_, key)| &key.data_type))
+        {
             (WindowFrameUnits::Rows, _) => (FrameUnits::Rows, DataType::UInt64),
             (WindowFrameUnits::Groups, _) => (FrameUnits::Groups, DataType::UInt64),
             (_, Some(key)) if key.is_temporal() => (FrameUnits::Range, types::INTERVAL),
             (_, key) => (FrameUnits::Range, key.cloned().unwrap_or(DataType::UInt64)),
         };
         let facts = Facts::of_type(&raw_type, true);
-        let result = Field { var: self.vars.fresh(), name: function.clone(), data_type: raw_type, facts };
+        let result =
+            Field { var: self.vars.fresh(), name: function.clone(), data_type: raw_type, facts };
         let value = match shown_type {
             Some(shown) => cast(result.expr(), &shown)?,
             None => canonical(result.expr())?,
@@ -91,7 +124,10 @@ impl Converter<'_> {
             distinct: params.distinct,
             ignore_nulls: params.null_treatment == Some(NullTreatment::IgnoreNulls),
             units,
-            bounds: [bound(&frame.start_bound, &offset_type)?, bound(&frame.end_bound, &offset_type)?],
+            bounds: [
+                bound(&frame.start_bound, &offset_type)?,
+                bound(&frame.end_bound, &offset_type)?,
+            ],
             result,
         };
         let order = order.into_iter().map(|(key, _)| key).collect();
@@ -100,11 +136,57 @@ impl Converter<'_> {
 
     /// Numbers the copies of each distinct row, from 1.
     pub(super) fn number_copies(&mut self, input: Relation) -> (Relation, Expr) {
+        let columns = input.columns.clone();
+        self.number_rows(input, &columns, Vec::new())
+    }
+
+    /// LIMIT and OFFSET for each value of the domain.
+    pub(super) fn top_of_each(
+        &mut self,
+        input: Relation,
+        skip: u64,
+        fetch: Option<u64>,
+    ) -> Relation {
+        let mut below = &input.node;
+        while let Op::Transform(_) | Op::Filter(_) | Op::Join(_) = below.op {
+            below = &below.inputs[0];
+        }
+        let order = match &below.op {
+            Op::Sort { keys, .. } if keys.iter().all(|key| input.node.field(key.var).is_some()) => {
+                keys.clone()
+            }
+            _ => Vec::new(),
+        };
+        let (numbered, number) = self.number_rows(input, &[], order);
+        let bound =
+            |comparison, rows: i128| number.clone().compare(comparison, Expr::integer(rows));
+        let last =
+            fetch.map(|fetch| bound(Comparison::LessOrEqual, i128::from(skip) + i128::from(fetch)));
+        numbered.map_node(|node| {
+            node.filter([bound(Comparison::Greater, skip.into())].into_iter().chain(last).collect())
+        })
+    }
+
+    /// Numbers from 1 the rows that share `partition`, and the domain.
+    fn number_rows(
+        &mut self,
+        input: Relation,
+        partition: &[Field],
+        order: Vec<SortKey>,
+    ) -> (Relation, Expr) {
         let mut computed = Vec::new();
-        let key = |column: &Field| self.column_of("copy".to_owned(), normalized(column.expr()), &mut computed).var;
-        let partition = input.columns.iter().map(key).collect();
-        let facts = Facts { nullable: false, range: Some(Range::new(0, input.max_rows)), dictionary: None };
-        let result = Field { var: self.vars.fresh(), name: "copy".to_owned(), data_type: DataType::Int64, facts };
+        let key = |column: &Field| {
+            self.column_of("copy".to_owned(), normalized(column.expr()), &mut computed).var
+        };
+        let partition = partition.iter().chain(&input.domain).map(key).collect();
+        let facts =
+            Facts { nullable: false, range: Some(Range::new(0, input.max_rows)), dictionary: None };
+        let result = Field {
+            var: self.vars.fresh(),
+            name: "copy".to_owned(),
+            data_type: DataType::Int64,
+            facts,
+        };
         let number = result.expr();
         let call = WindowCall {
             function: "row_number".to_owned(),
@@ -116,25 +198,37 @@ impl Converter<'_> {
             bounds: [FrameBound::Preceding(Expr::null(DataType::UInt64)), FrameBound::CurrentRow],
             result,
         };
-        let window = Window { partition, order: Vec::new(), calls: vec![call] };
+        let window = Window { partition, order, calls: vec![call] };
         (input.map_node(|node| add_window(node.transform(computed), window)), number)
     }
 }
 
 /// The function to run, its arguments, the type that it yields, and the type that SQL gives it
 /// if that is ours to say.
-fn resolve(function: &Definition, args: Vec<Expr>) -> Result<(String, Vec<Expr>, DataType, Option<DataType>)> {
-    let args: Vec<Expr> = args.into_iter().map(normalized_argument).collect();
+fn resolve(
+    function: &Definition,
+    args: Vec<Expr>,
+) -> Result<(String, Vec<Expr>, DataType, Option<DataType>)> {
+    let mut args: Vec<Expr> = args.into_iter().map(normalized_argument).collect();
+    if let ("lag" | "lead", [value, _, default]) = (function.name(), args.as_mut_slice()) {
+        let mut both = unify(vec![value.clone(), default.clone()])?.into_iter().map(fold);
+        [value, default].into_iter().zip(&mut both).for_each(|(arg, unified)| *arg = unified);
+    }
     if let (name @ ("sum" | "avg"), [argument]) = (function.name(), args.as_slice())
-        && let Some((_, scale)) = digits(&argument.data_type)
+        && argument.data_type.is_numeric()
     {
         let (function, shown) = match name {
             "sum" => (exact::SUM, sum_type(&argument.data_type)),
             _ => (exact::AVERAGE, average_type(&argument.data_type)),
         };
-        let widest = DataType::Decimal128(MAX_PRECISION, scale);
+        let widest = widest(&argument.data_type).unwrap_or(DataType::Float64);
         let raw_type = exact::result_type(function, &widest);
-        return Ok((function.to_owned(), vec![fold(cast(argument.clone(), &widest)?)], raw_type, shown));
+        return Ok((
+            function.to_owned(),
+            vec![fold(cast(argument.clone(), &widest)?)],
+            raw_type,
+            shown,
+        ));
     }
     let name = function.name().to_owned();
     let (result, args) = match function {
@@ -148,6 +242,10 @@ fn resolve(function: &Definition, args: Vec<Expr>) -> Result<(String, Vec<Expr>,
         }
     };
     Ok((name, args, result.data_type().clone(), None))
+}
+
+fn widest(exact: &DataType) -> Option<DataType> {
+    digits(exact).map(|(_, scale)| DataType::Decimal128(MAX_PRECISION, scale))
 }
 
 /// MIN and MAX order floats by their bits.

@@ -5,7 +5,7 @@ use datafusion::logical_expr::AggregateUDF;
 
 use super::arithmetic::QUOTIENT_SCALE;
 use super::cast::{canonical, cast};
-use super::compare::{from_key, key, normalized};
+use super::compare::{by_length, from_key, key, normalized};
 use super::function::{coerce, fields};
 use crate::plan::types::{self, MAX_PRECISION, digits, power_of_ten};
 use crate::plan::{
@@ -70,8 +70,16 @@ impl<'a> Aggregates<'a> {
                 let is_min = matches!(name, "min" | "bool_and");
                 let function = if is_min { AggregateFunction::Min } else { AggregateFunction::Max };
                 let key = key(filtered);
-                let (key_type, facts) = (key.data_type.clone(), self.facts_over(&key, key.facts.range));
+                let (key_type, facts) =
+                    (key.data_type.clone(), self.facts_over(&key, key.facts.range));
                 Ok(from_key(self.add(function, vec![key], false, key_type, facts), &data_type))
+            }
+            "min" | "max" if data_type == types::INTERVAL => {
+                let order = vec![(filtered.clone(), (name == "max", false))];
+                self.borrowed(
+                    crate::borrowed::library::aggregate("first_value")?,
+                    Written { args: vec![filtered], order, ..Written::default() },
+                )
             }
             _ => self.borrowed(function, written),
         }
@@ -81,9 +89,21 @@ impl<'a> Aggregates<'a> {
         let range = Some(Range::new(0, self.max_rows));
         let facts = Facts { nullable: false, range, dictionary: None };
         if !distinct && !argument.facts.nullable && !argument.can_fail() {
-            return self.add(AggregateFunction::CountRows, Vec::new(), false, DataType::Int64, facts);
+            return self.add(
+                AggregateFunction::CountRows,
+                Vec::new(),
+                false,
+                DataType::Int64,
+                facts,
+            );
         }
-        self.add(AggregateFunction::Count, vec![key(argument)], distinct, DataType::Int64, facts)
+        self.add(
+            AggregateFunction::Count,
+            vec![key(by_length(argument))],
+            distinct,
+            DataType::Int64,
+            facts,
+        )
     }
 
     fn sum(&mut self, argument: Expr, distinct: bool) -> Result<Expr> {
@@ -139,7 +159,7 @@ impl<'a> Aggregates<'a> {
         let mut args = coerce(function, written.args.into_iter().map(normalized).collect())?;
         let data_type = function.return_field(&fields(&args))?.data_type().clone();
         let (order_keys, order): (Vec<Expr>, _) = written.order.into_iter().unzip();
-        args.extend(order_keys.into_iter().map(normalized));
+        args.extend(order_keys.into_iter().map(normalized).map(by_length));
         let (filtered, ignore_nulls) = (written.filter.is_some(), written.ignore_nulls);
         args.extend(written.filter);
         let function = AggregateFunction::Borrowed { name, order, filtered, ignore_nulls };
@@ -173,9 +193,11 @@ impl<'a> Aggregates<'a> {
             return known.result.expr();
         }
         let limit = types::limit(&data_type);
-        let checked = limit.is_some_and(|limit| facts.range.is_none_or(|exact| !limit.covers(exact)));
+        let checked =
+            limit.is_some_and(|limit| facts.range.is_none_or(|exact| !limit.covers(exact)));
         facts.range = limit.map(|limit| facts.range.map_or(limit, |exact| exact.clamp(limit)));
-        let result = Field { var: self.vars.fresh(), name: "aggregate".to_owned(), data_type, facts };
+        let result =
+            Field { var: self.vars.fresh(), name: "aggregate".to_owned(), data_type, facts };
         let value = result.expr();
         self.list.push(Aggregate { function, args, distinct, result, checked });
         value

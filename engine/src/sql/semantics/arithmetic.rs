@@ -6,6 +6,7 @@ use datafusion::logical_expr::type_coercion::binary::BinaryTypeCoercer;
 
 use super::calendar::{self, Unit};
 use super::cast::{self, beside, cast, common_type};
+use super::function::library_call;
 use super::{fold, quoted};
 use crate::plan::types::{self, MAX_PRECISION, MICROS_PER_DAY, digits, power_of_ten};
 use crate::plan::{Arithmetic, Callee, Expr, ExprOp, Value};
@@ -63,8 +64,9 @@ fn numeric(op: Arithmetic, left: Expr, right: Expr) -> Result<Expr> {
         .zip(digits(&right.data_type))
         .ok_or_else(|| Error::unsupported("arithmetic on more than 38 digits"))?;
     let (whole1, whole2) = (p1 - s1 as u8, p2 - s2 as u8);
-    let typed =
-        |whole: u8, scale: i8| DataType::Decimal128((whole + scale as u8).min(MAX_PRECISION), scale);
+    let typed = |whole: u8, scale: i8| {
+        DataType::Decimal128((whole + scale as u8).min(MAX_PRECISION), scale)
+    };
     let ten_to = |exponent: i8| Expr::integer(power_of_ten(exponent as u8));
     let (left, right) = (left.unconverted(), right.unconverted());
     Ok(match op {
@@ -101,11 +103,24 @@ fn temporal(op: Arithmetic, left: Expr, right: Expr) -> Result<Expr> {
     use Arithmetic::{Add, Subtract};
     use DataType::{Date32, Interval, Timestamp};
     match (op, &left.data_type, &right.data_type) {
-        (Add | Subtract, Date32, days) if days.is_integer() => Ok(left.arithmetic(op, right, Date32)),
+        (Add | Subtract, Date32, days) if days.is_integer() => {
+            Ok(left.arithmetic(op, right, Date32))
+        }
         (Add, days, Date32) if days.is_integer() => temporal(op, right, left),
         (Add, Interval(_), Date32 | Timestamp(..)) => temporal(op, right, left),
+        (Arithmetic::Multiply, count, Interval(_)) if count.is_integer() => {
+            temporal(op, right, left)
+        }
+        (Arithmetic::Multiply, Interval(_), count) if count.is_integer() => {
+            library_call("repeat_interval", vec![left, right])
+        }
+        (Add, Date32, DataType::Time64(_)) => {
+            Ok(cast(left, &types::TIMESTAMP)?.arithmetic(op, right, types::TIMESTAMP))
+        }
         (Subtract, Date32, Date32) => Ok(left.arithmetic(op, right, DataType::Int32)),
-        (Add | Subtract, Date32, Interval(_)) => temporal(op, cast(left, &types::TIMESTAMP)?, right),
+        (Add | Subtract, Date32, Interval(_)) => {
+            temporal(op, cast(left, &types::TIMESTAMP)?, right)
+        }
         (Add | Subtract, Timestamp(..), Interval(_))
             if let Some(&Value::Interval { months, days, nanos }) = right.as_literal() =>
         {
@@ -132,7 +147,8 @@ fn temporal(op: Arithmetic, left: Expr, right: Expr) -> Result<Expr> {
 }
 
 pub fn negative(operand: Expr) -> Result<Expr> {
-    let operand = if quoted(&operand).is_some() { cast(operand, &DataType::Float64)? } else { operand };
+    let operand =
+        if quoted(&operand).is_some() { cast(operand, &DataType::Float64)? } else { operand };
     match operand.data_type {
         DataType::Decimal128(..) => {
             let result = operand.data_type.clone();
@@ -147,7 +163,9 @@ pub fn negative(operand: Expr) -> Result<Expr> {
             let zero = Value::Interval { months: 0, days: 0, nanos: 0 };
             borrowed_operator(Operator::Minus, Expr::literal(zero, types::INTERVAL), operand)
         }
-        _ => arithmetic(Arithmetic::Subtract, Expr::literal(Value::Int(0), DataType::Int16), operand),
+        _ => {
+            arithmetic(Arithmetic::Subtract, Expr::literal(Value::Int(0), DataType::Int16), operand)
+        }
     }
 }
 

@@ -25,9 +25,15 @@ pub struct Builtin {
 
 pub const NEGATIVE: &str = "negative";
 pub const BIT_NOT: &str = "bit_not";
+/// `(value, label)`: the value, under a name that has the label in it.
+pub const LABELLED: &str = "labelled";
 const MANY: usize = usize::MAX;
 
-const fn builtin(names: &'static [&'static str], arguments: RangeInclusive<usize>, build: fn(&[Expr]) -> Result<Expr>) -> Builtin {
+const fn builtin(
+    names: &'static [&'static str],
+    arguments: RangeInclusive<usize>,
+    build: fn(&[Expr]) -> Result<Expr>,
+) -> Builtin {
     Builtin { names, arguments, build }
 }
 
@@ -38,17 +44,26 @@ pub static BUILTINS: &[Builtin] = &[
     builtin(&["/"], 2..=2, |a| arithmetic(Divide, a[0].clone(), a[1].clone())),
     builtin(&["%", "mod"], 2..=2, |a| arithmetic(Remainder, a[0].clone(), a[1].clone())),
     builtin(&[NEGATIVE], 1..=1, |a| negative(a[0].clone())),
+    builtin(&[LABELLED], 2..=2, |a| Ok(a[0].clone())),
     builtin(&[BIT_NOT], 1..=1, |a| {
         let all_ones = if a[0].data_type == DataType::UInt8 { 255 } else { -1 };
         let operand = whole(&a[0])?;
         Ok(Expr::integer(all_ones).arithmetic(Subtract, operand.clone(), operand.data_type))
     }),
-    builtin(&["xor"], 2..=2, |a| borrowed_operator(Operator::BitwiseXor, whole(&a[0])?, whole(&a[1])?)),
+    builtin(&["xor"], 2..=2, |a| {
+        borrowed_operator(Operator::BitwiseXor, whole(&a[0])?, whole(&a[1])?)
+    }),
     builtin(&["sign"], 1..=1, sign),
     builtin(&["ceiling"], 1..=1, |a| call("ceil", a)),
     builtin(&["trunc"], 1..=2, |a| match a {
-        [value, rest @ ..] if value.data_type.is_temporal() || rest.first().is_some_and(|part| quoted(part).is_some()) => {
-            calendar::truncate(rest.first().map_or(Ok(Unit::Day), Unit::of)?, &moment(value.clone())?)
+        [value, rest @ ..]
+            if value.data_type.is_temporal()
+                || rest.first().is_some_and(|part| quoted(part).is_some()) =>
+        {
+            calendar::truncate(
+                rest.first().map_or(Ok(Unit::Day), Unit::of)?,
+                &moment(value.clone())?,
+            )
         }
         _ => call("trunc", a),
     }),
@@ -66,12 +81,18 @@ pub static BUILTINS: &[Builtin] = &[
         Ok(Expr::case([unknown], a[1].clone().is_null().negate()))
     }),
     builtin(&["len"], 1..=1, |a| call("character_length", &[call("rtrim", a)?])),
-    builtin(&["is_ascii"], 1..=1, |a| compare(Comparison::Equal, call("octet_length", a)?, call("character_length", a)?)),
+    builtin(&["is_ascii"], 1..=1, |a| {
+        compare(Comparison::Equal, call("octet_length", a)?, call("character_length", a)?)
+    }),
     builtin(&["isprefixof"], 2..=2, |a| call("starts_with", &[a[1].clone(), a[0].clone()])),
     builtin(&["charindex"], 2..=3, charindex),
     builtin(&["patindex"], 2..=2, |a| {
-        let pattern = quoted(&a[0]).ok_or_else(|| Error::unsupported("PATINDEX with a pattern that is not a constant"))?;
-        cast(call("regexp_instr", &[a[1].clone(), text(&like_as_regex(pattern))])?, &DataType::Int32)
+        let pattern = quoted(&a[0])
+            .ok_or_else(|| Error::unsupported("PATINDEX with a pattern that is not a constant"))?;
+        cast(
+            call("regexp_instr", &[a[1].clone(), text(&like_as_regex(pattern))])?,
+            &DataType::Int32,
+        )
     }),
     builtin(&["regexp_substr"], 2..=4, |a| {
         let counts = (2..4).map(|position| a.get(position).cloned().unwrap_or(Expr::integer(1)));
@@ -79,19 +100,31 @@ pub static BUILTINS: &[Builtin] = &[
     }),
     builtin(&["crc64_join"], 1..=1, |a| call("crc64", a)),
     builtin(&["datepart"], 2..=2, |a| calendar::part(Unit::of(&a[0])?, &moment(a[1].clone())?)),
-    builtin(&["dateadd"], 3..=3, |a| calendar::add(Unit::of(&a[0])?, whole(&a[1])?, &moment(a[2].clone())?)),
-    builtin(&["datediff"], 3..=3, |a| calendar::difference(Unit::of(&a[0])?, &moment(a[1].clone())?, &moment(a[2].clone())?)),
+    builtin(&["dateadd"], 3..=3, |a| {
+        calendar::add(Unit::of(&a[0])?, whole(&a[1])?, &moment(a[2].clone())?)
+    }),
+    builtin(&["datediff"], 3..=3, |a| {
+        calendar::difference(Unit::of(&a[0])?, &moment(a[1].clone())?, &moment(a[2].clone())?)
+    }),
     builtin(&["eomonth"], 1..=1, |a| Ok(calendar::end_of_month(&moment(a[0].clone())?))),
     builtin(&["to_unixts"], 1..=1, |a| Ok(calendar::to_unix(&moment(a[0].clone())?, 1_000_000))),
     builtin(&["to_unixtsms"], 1..=1, |a| Ok(calendar::to_unix(&moment(a[0].clone())?, 1000))),
-    builtin(&["from_unixts"], 1..=1, |a| Ok(whole(&a[0])?.arithmetic(Multiply, Expr::integer(1_000_000), types::TIMESTAMP))),
-    builtin(&["from_unixtsms"], 1..=1, |a| Ok(whole(&a[0])?.arithmetic(Multiply, Expr::integer(1000), types::TIMESTAMP))),
+    builtin(&["from_unixts"], 1..=1, |a| {
+        Ok(whole(&a[0])?.arithmetic(Multiply, Expr::integer(1_000_000), types::TIMESTAMP))
+    }),
+    builtin(&["from_unixtsms"], 1..=1, |a| {
+        Ok(whole(&a[0])?.arithmetic(Multiply, Expr::integer(1000), types::TIMESTAMP))
+    }),
 ];
 
 impl Builtin {
     pub fn apply(&self, args: &[Expr]) -> Result<Expr> {
         if !self.arguments.contains(&args.len()) {
-            return Err(Error::invalid(format!("{} does not take {} arguments", self.names[0], args.len())));
+            return Err(Error::invalid(format!(
+                "{} does not take {} arguments",
+                self.names[0],
+                args.len()
+            )));
         }
         (self.build)(args)
     }
@@ -105,7 +138,10 @@ fn whole(value: &Expr) -> Result<Expr> {
     match beside(value.clone(), &DataType::Int64)? {
         null if null.data_type.is_null() => cast(null, &DataType::Int32),
         integer if integer.data_type.is_integer() => Ok(integer),
-        other => Err(Error::invalid(format!("a whole number is needed here, not {}", types::name(&other.data_type)))),
+        other => Err(Error::invalid(format!(
+            "a whole number is needed here, not {}",
+            types::name(&other.data_type)
+        ))),
     }
 }
 
@@ -113,7 +149,11 @@ fn sign(args: &[Expr]) -> Result<Expr> {
     if args[0].class().is_float() {
         return library_call("signum", args.to_vec());
     }
-    let is = |comparison| Ok::<_, Error>(compare(comparison, args[0].clone(), Expr::integer(0))?.convert(DataType::Int32));
+    let is = |comparison| {
+        Ok::<_, Error>(
+            compare(comparison, args[0].clone(), Expr::integer(0))?.convert(DataType::Int32),
+        )
+    };
     arithmetic(Subtract, is(Comparison::Greater)?, is(Comparison::Less)?)
 }
 
@@ -121,9 +161,13 @@ fn sign(args: &[Expr]) -> Result<Expr> {
 fn decode(args: &[Expr]) -> Result<Expr> {
     let (pairs, default) = args[1..].as_chunks::<2>();
     let default = default.first().cloned().unwrap_or(Expr::null(DataType::Null));
-    let mut values = unify(pairs.iter().map(|[_, value]| value.clone()).chain([default]).collect())?;
+    let mut values =
+        unify(pairs.iter().map(|[_, value]| value.clone()).chain([default]).collect())?;
     let default = values.swap_remove(pairs.len());
-    let tests: Vec<Expr> = pairs.iter().map(|[key, _]| not_distinct(args[0].clone(), key.clone())).collect::<Result<_>>()?;
+    let tests: Vec<Expr> = pairs
+        .iter()
+        .map(|[key, _]| not_distinct(args[0].clone(), key.clone()))
+        .collect::<Result<_>>()?;
     Ok(Expr::case(tests.into_iter().zip(values), default))
 }
 
@@ -133,11 +177,13 @@ fn charindex(args: &[Expr]) -> Result<Expr> {
     let start = args.get(2).map_or(Ok(one.clone()), whole)?;
     let is_before = compare(Comparison::Less, start.clone(), one.clone())?;
     let start = super::fold(Expr::case([(is_before, cast(one.clone(), &start.data_type)?)], start));
-    let found = call("strpos", &[call("substr", &[args[1].clone(), start.clone()])?, needle.clone()])?;
+    let found =
+        call("strpos", &[call("substr", &[args[1].clone(), start.clone()])?, needle.clone()])?;
     let is_absent = compare(Comparison::Equal, found.clone(), Expr::integer(0))?;
     let is_empty = compare(Comparison::Equal, needle, text(""))?;
     let none = arithmetic(Multiply, found.clone(), Expr::integer(0))?;
-    let position = cast(arithmetic(Add, found, arithmetic(Subtract, start, one)?)?, &DataType::Int32)?;
+    let position =
+        cast(arithmetic(Add, found, arithmetic(Subtract, start, one)?)?, &DataType::Int32)?;
     Ok(Expr::case([(Expr::any_of([is_absent, is_empty]), none)], position))
 }
 

@@ -45,13 +45,19 @@ const UNITS: [(Unit, &[&str]); 11] = [
 impl Unit {
     /// By any of SQream's spellings.
     pub fn named(word: &str) -> Option<Unit> {
-        UNITS.iter().find(|(_, names)| names.iter().any(|name| name.eq_ignore_ascii_case(word))).map(|(unit, _)| *unit)
+        UNITS
+            .iter()
+            .find(|(_, names)| names.iter().any(|name| name.eq_ignore_ascii_case(word)))
+            .map(|(unit, _)| *unit)
     }
 
     /// By its whole name, as PostgreSQL's functions take it.
     fn spelled_out(word: &str) -> Option<Unit> {
         let word = word.to_ascii_lowercase();
-        UNITS.iter().find(|(_, names)| names[0] == word.trim_end_matches('s')).map(|(unit, _)| *unit)
+        UNITS
+            .iter()
+            .find(|(_, names)| names[0] == word.trim_end_matches('s'))
+            .map(|(unit, _)| *unit)
     }
 
     pub fn of(argument: &Expr) -> Result<Unit> {
@@ -70,7 +76,10 @@ pub fn moment(value: Expr) -> Result<Expr> {
         Date32 | Timestamp(..) => Ok(value),
         _ if quoted(&value).is_some_and(|text| !text.contains(':')) => cast(value, &Date32),
         other if quoted(&value).is_some() || other.is_null() => cast(value, &types::TIMESTAMP),
-        other => Err(Error::invalid(format!("a date function takes a DATE or a TIMESTAMP, not {}", types::name(other)))),
+        other => Err(Error::invalid(format!(
+            "a date function takes a DATE or a TIMESTAMP, not {}",
+            types::name(other)
+        ))),
     }
 }
 
@@ -83,7 +92,9 @@ fn days(moment: &Expr) -> Expr {
 
 fn micros(moment: &Expr) -> Expr {
     match moment.data_type {
-        Date32 => moment.clone().arithmetic(Multiply, Expr::integer(MICROS_PER_DAY), types::TIMESTAMP),
+        Date32 => {
+            moment.clone().arithmetic(Multiply, Expr::integer(MICROS_PER_DAY), types::TIMESTAMP)
+        }
         _ => moment.clone(),
     }
 }
@@ -105,7 +116,8 @@ fn month_start(month: Expr) -> Expr {
     let range = month.range().clamp(MONTHS);
     let beyond = [(Comparison::Less, range.min), (Comparison::Greater, range.max)];
     let beyond = beyond.into_iter().filter(|_| !MONTHS.covers(month.range()));
-    let clamps = beyond.map(|(side, end)| (month.clone().compare(side, Expr::integer(end)), Expr::integer(end)));
+    let clamps = beyond
+        .map(|(side, end)| (month.clone().compare(side, Expr::integer(end)), Expr::integer(end)));
     let index = step(Expr::case(clamps.collect::<Vec<_>>(), month), Subtract, range.min);
     let first_day = |month: i128| {
         let date = chrono::NaiveDate::from_ymd_opt((month / 12) as i32, (month % 12) as u32 + 1, 1);
@@ -118,7 +130,9 @@ fn month_start(month: Expr) -> Expr {
 fn at_midnight(day: Expr, like: &Expr) -> Expr {
     match &like.data_type {
         Date32 => day.convert(Date32),
-        stamp => day.convert(Date32).arithmetic(Multiply, Expr::integer(MICROS_PER_DAY), stamp.clone()),
+        stamp => {
+            day.convert(Date32).arithmetic(Multiply, Expr::integer(MICROS_PER_DAY), stamp.clone())
+        }
     }
 }
 
@@ -131,7 +145,9 @@ pub fn part(unit: Unit, moment: &Expr) -> Result<Expr> {
         Unit::Day => field(DatePart::Day, moment),
         Unit::DayOfYear => field(DatePart::DayOfYear, moment),
         Unit::Weekday => step(field(DatePart::DayOfWeek, moment), Add, 1).convert(Int32),
-        Unit::Clock(size, count) => step(step(time_of_day(micros(moment)), Divide, size), Remainder, count).convert(Int32),
+        Unit::Clock(size, count) => {
+            step(step(time_of_day(micros(moment)), Divide, size), Remainder, count).convert(Int32)
+        }
     })
 }
 
@@ -147,7 +163,9 @@ pub fn extract(word: &str, moment: &Expr) -> Option<Expr> {
             let within_minute = step(time_of_day(micros(moment)), Remainder, 60_000_000);
             Some(within_minute.convert(DataType::Decimal128(8, size.ilog10() as i8)))
         }
-        (_, Some(unit @ (Unit::Months(_) | Unit::Day | Unit::Clock(..)))) => part(unit, moment).ok(),
+        (_, Some(unit @ (Unit::Months(_) | Unit::Day | Unit::Clock(..)))) => {
+            part(unit, moment).ok()
+        }
         _ => None,
     }
 }
@@ -162,13 +180,17 @@ pub fn date_trunc(word: &str, moment: &Expr) -> Option<Expr> {
 pub fn truncate(unit: Unit, moment: &Expr) -> Result<Expr> {
     let floor = |value: Expr, size: i128| step(step(value, FloorDivide, size), Multiply, size);
     Ok(match unit {
-        Unit::Months(months) => at_midnight(month_start(floor(month_number(moment), months)), moment),
+        Unit::Months(months) => {
+            at_midnight(month_start(floor(month_number(moment), months)), moment)
+        }
         // Day 0 was a Thursday.
         Unit::Week => at_midnight(step(floor(step(days(moment), Add, 3), 7), Subtract, 3), moment),
         Unit::Day => at_midnight(days(moment), moment),
         Unit::Clock(..) if moment.data_type == Date32 => moment.clone(),
         Unit::Clock(size, _) => floor(moment.clone(), size).convert(moment.data_type.clone()),
-        Unit::DayOfYear | Unit::Weekday => return Err(Error::invalid("a date cannot be cut to that part")),
+        Unit::DayOfYear | Unit::Weekday => {
+            return Err(Error::invalid("a date cannot be cut to that part"));
+        }
     })
 }
 
@@ -182,7 +204,11 @@ pub fn add(unit: Unit, count: Expr, moment: &Expr) -> Result<Expr> {
     Ok(match unit {
         Unit::Months(months) => {
             let month = later(month_number(moment), months);
-            let same_day = month_start(month.clone()).arithmetic(Add, step(field(DatePart::Day, moment), Subtract, 1), Int64);
+            let same_day = month_start(month.clone()).arithmetic(
+                Add,
+                step(field(DatePart::Day, moment), Subtract, 1),
+                Int64,
+            );
             let last_day = last_day_of(month);
             let is_past = same_day.clone().compare(Comparison::Greater, last_day.clone());
             let midnight = at_midnight(Expr::case([(is_past, last_day)], same_day), moment);

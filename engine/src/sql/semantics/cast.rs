@@ -126,8 +126,10 @@ pub fn beside(expr: Expr, other: &DataType) -> Result<Expr> {
 /// Casts the branches of a CASE, or the like, to the type that holds them all.
 pub fn unify(exprs: Vec<Expr>) -> Result<Vec<Expr>> {
     let mut typed = exprs.iter().filter(|expr| quoted(expr).is_none());
-    let mut common = typed.try_fold(DataType::Null, |all, expr| common_type(&all, &expr.data_type))?;
-    let exprs: Vec<Expr> = exprs.into_iter().map(|expr| beside(expr, &common)).collect::<Result<_>>()?;
+    let mut common =
+        typed.try_fold(DataType::Null, |all, expr| common_type(&all, &expr.data_type))?;
+    let exprs: Vec<Expr> =
+        exprs.into_iter().map(|expr| beside(expr, &common)).collect::<Result<_>>()?;
     for expr in &exprs {
         common = common_type(&common, &expr.data_type)?;
     }
@@ -152,7 +154,11 @@ pub fn common_type(left: &DataType, right: &DataType) -> Result<DataType> {
         (Date32, stamp @ Timestamp(..)) | (stamp @ Timestamp(..), Date32) => stamp.clone(),
         (zoned @ Timestamp(_, Some(_)), Timestamp(..))
         | (Timestamp(..), zoned @ Timestamp(_, Some(_))) => zoned.clone(),
-        _ if left.is_nested() && let Some(common) = type_union_coercion(left, right) => common,
+        _ if left.is_nested()
+            && let Some(common) = type_union_coercion(left, right) =>
+        {
+            common
+        }
         _ => {
             let (left, right) = (types::name(left), types::name(right));
             return Err(Error::invalid(format!("types {left} and {right} cannot be matched")));

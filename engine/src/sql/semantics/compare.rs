@@ -8,7 +8,7 @@ use super::cast::{beside, cast, common_type};
 use super::fold;
 use crate::Result;
 use crate::plan::types::{self, MAX_PRECISION, MICROS_PER_DAY, digits, power_of_ten};
-use crate::plan::{Arithmetic, Class, Comparison, Expr, ExprOp, Value};
+use crate::plan::{Arithmetic, Callee, Class, Comparison, Expr, ExprOp, Value};
 
 pub const OPERATORS: [(Operator, Comparison); 6] = [
     (Operator::Eq, Comparison::Equal),
@@ -49,12 +49,15 @@ fn operands(comparison: Comparison, left: Expr, right: Expr) -> Result<Operands>
         Ok(common) => common,
         Err(_) => return Err(no_operator(operator(comparison), &left, &right)),
     };
-    let side = |expr| Ok::<_, crate::Error>(fold(key(cast(expr, &common)?)));
+    let side = |expr| Ok::<_, crate::Error>(fold(key(by_length(cast(expr, &common)?))));
     Ok(Operands { left: side(left)?, right: side(right)?, units: (1, 1) })
 }
 
 fn operator(comparison: Comparison) -> Operator {
-    OPERATORS.iter().find(|(_, ours)| *ours == comparison).map_or(Operator::Eq, |(theirs, _)| *theirs)
+    OPERATORS
+        .iter()
+        .find(|(_, ours)| *ours == comparison)
+        .map_or(Operator::Eq, |(theirs, _)| *theirs)
 }
 
 fn scaled(expr: Expr, unit: i128) -> Expr {
@@ -102,31 +105,37 @@ fn compare_across_units(comparison: Comparison, coarse: Expr, unit: i128, fine: 
 /// Two values as keys that are equal exactly when the values are.
 pub fn key_pair(left: Expr, right: Expr) -> Result<(Expr, Expr)> {
     let Operands { left, right, units } = operands(Comparison::Equal, left, right)?;
-    Ok(if units == (1, 1) { (left, right) } else { (scaled(left, units.0), scaled(right, units.1)) })
+    Ok(if units == (1, 1) {
+        (left, right)
+    } else {
+        (scaled(left, units.0), scaled(right, units.1))
+    })
 }
 
 /// `IS NOT DISTINCT FROM`, as plain equalities, so that it can serve as a join's keys.
 pub fn not_distinct(left: Expr, right: Expr) -> Result<Expr> {
     let (left, right) = key_pair(left, right)?;
     if !left.facts.nullable && !right.facts.nullable {
-        return compare_keys(left, right);
+        return keys_equal(left, right);
     }
     let flag = |side: &Expr| fold(side.clone().is_null().convert(DataType::Int32));
     let same_nullness = flag(&left).compare(Comparison::Equal, flag(&right));
     if left.class() == Class::Opaque {
         let either_null = [left.clone().is_null(), right.clone().is_null()];
-        let equal = Expr::any_of(either_null.into_iter().chain([compare_keys(left, right)?]));
+        let equal = Expr::any_of(either_null.into_iter().chain([keys_equal(left, right)?]));
         return Ok(Expr::all_of([same_nullness, equal]));
     }
     let filled = |side: Expr| {
-        let filler = if side.class() == Class::Text { Value::Text(String::new()) } else { Value::Int(0) };
+        let filler =
+            if side.class() == Class::Text { Value::Text(String::new()) } else { Value::Int(0) };
         let filler = Expr::literal(filler, side.data_type.clone());
         side.or_else(filler)
     };
     Ok(Expr::all_of([same_nullness, filled(left).compare(Comparison::Equal, filled(right))]))
 }
 
-fn compare_keys(left: Expr, right: Expr) -> Result<Expr> {
+/// The equality of a [`key_pair`], whose two keys are in one unit whatever their types say.
+pub fn keys_equal(left: Expr, right: Expr) -> Result<Expr> {
     match left.class() {
         Class::Opaque => borrowed_operator(Operator::Eq, left, right),
         _ => Ok(left.compare(Comparison::Equal, right)),
@@ -183,8 +192,22 @@ pub fn from_key(key: Expr, data_type: &DataType) -> Expr {
     }
 }
 
+/// An interval in the one spelling of its length, with months of 30 days, so that Arrow's order
+/// by fields is SQL's. Any other value is left as it is.
+pub fn by_length(expr: Expr) -> Expr {
+    if expr.data_type != types::INTERVAL {
+        return expr;
+    }
+    let callee = Callee::Function { name: "justify_interval".to_owned(), volatile: false };
+    Expr::new(ExprOp::Call(callee), vec![expr], types::INTERVAL)
+}
+
 /// The value with -0 and NaN each in one form, so that Arrow's total order is SQL's.
 pub fn normalized(expr: Expr) -> Expr {
     let data_type = expr.data_type.clone();
-    if data_type.is_floating() || data_type.is_null() { from_key(key(expr), &data_type) } else { expr }
+    if data_type.is_floating() || data_type.is_null() {
+        from_key(key(expr), &data_type)
+    } else {
+        expr
+    }
 }

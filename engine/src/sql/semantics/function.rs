@@ -42,20 +42,65 @@ pub fn call(function: &ScalarUDF, args: Vec<Expr>) -> Result<Expr> {
             Ok(round(name, value.clone(), 0))
         }
         (name @ ("round" | "trunc"), [value, places])
-            if is_exact(value) && let Some(places) = places.as_integer() =>
+            if is_exact(value)
+                && let Some(places) = places.as_integer() =>
         {
             Ok(round(name, value.clone(), places))
         }
-        ("date_part", [part, value]) if let Some(ours) = quoted(part).and_then(|part| calendar::extract(part, value)) => Ok(ours),
-        ("date_trunc", [part, value]) if let Some(ours) = quoted(part).and_then(|part| calendar::date_trunc(part, value)) => Ok(ours),
+        ("date_part", [part, value])
+            if let Some(ours) = quoted(part).and_then(|part| calendar::extract(part, value)) =>
+        {
+            Ok(ours)
+        }
+        ("date_trunc", [part, value])
+            if let Some(ours) = quoted(part).and_then(|part| calendar::date_trunc(part, value)) =>
+        {
+            Ok(ours)
+        }
         // NULLs are passed over. More arguments would repeat the first ones too often.
         (name @ ("greatest" | "least"), [_, _]) => {
-            let [first, second] = &unify(args)?[..] else { return Err(Error::internal("a pair is not two")) };
+            let [first, second] = &unify(args)?[..] else {
+                return Err(Error::internal("a pair is not two"));
+            };
             let comparison = if name == "least" { Comparison::Less } else { Comparison::Greater };
-            let wins = Expr::any_of([compare(comparison, first.clone(), second.clone())?, second.clone().is_null()]);
+            let wins = Expr::any_of([
+                compare(comparison, first.clone(), second.clone())?,
+                second.clone().is_null(),
+            ]);
             Ok(Expr::case([(wins, first.clone())], second.clone()))
         }
-        ("greatest" | "least", _) => borrowed_call(function, unify(args)?.into_iter().map(normalized).collect()),
+        ("greatest" | "least", _) => {
+            borrowed_call(function, unify(args)?.into_iter().map(normalized).collect())
+        }
+        ("to_char" | "to_date" | "to_timestamp", [value, pattern]) => {
+            let pattern = quoted(pattern)
+                .ok_or_else(|| Error::unsupported("a date pattern that is not a constant"))?;
+            let value = match value.data_type {
+                DataType::Date32 => cast(value.clone(), &types::TIMESTAMP)?,
+                DataType::Interval(_) => {
+                    return Err(Error::unsupported("a pattern for an INTERVAL"));
+                }
+                _ => value.clone(),
+            };
+            let format = super::formats::strftime(pattern)?;
+            // A timestamp is read only with a time of day.
+            if function.name() == "to_timestamp" && !format.contains("%M") {
+                return cast(
+                    library_call("to_date", vec![value, constant_text(&format)])?,
+                    &types::TIMESTAMP,
+                );
+            }
+            borrowed_call(function, vec![value, constant_text(&format)])
+        }
+        ("log", [_]) => library_call("log10", args),
+        // DataFusion would take `$1` for a group, as well as `\1`.
+        ("regexp_replace", [text, pattern, replacement, flags @ ..]) => {
+            let escaped = fold(library_call(
+                "replace",
+                vec![replacement.clone(), constant_text("$"), constant_text("$$")],
+            )?);
+            borrowed_call(function, [&[text.clone(), pattern.clone(), escaped], flags].concat())
+        }
         _ => borrowed_call(function, args),
     }
 }
@@ -69,7 +114,10 @@ fn round(name: &str, value: Expr, places: i128) -> Expr {
     let result = match value.data_type {
         DataType::Decimal128(..) => {
             let kept = places.max(0) as u8;
-            DataType::Decimal128((precision - scale as u8 + 1 + kept).min(MAX_PRECISION), kept as i8)
+            DataType::Decimal128(
+                (precision - scale as u8 + 1 + kept).min(MAX_PRECISION),
+                kept as i8,
+            )
         }
         DataType::Int64 => DataType::Int64,
         _ => DataType::Int32,
@@ -92,7 +140,12 @@ fn round(name: &str, value: Expr, places: i128) -> Expr {
     cast::rescale(units, (-places).max(0) as i8, result)
 }
 
-pub fn like(text: Expr, pattern: Expr, escape: Option<char>, case_insensitive: bool) -> Result<Expr> {
+pub fn like(
+    text: Expr,
+    pattern: Expr,
+    escape: Option<char>,
+    case_insensitive: bool,
+) -> Result<Expr> {
     let operand = |expr: Expr| {
         if types::is_text(&expr.data_type) || expr.data_type.is_null() {
             return cast(expr, &types::TEXT);
@@ -120,7 +173,8 @@ fn with_backslash_escape(pattern: &str, escape: char) -> Result<String> {
     while let Some(mut next) = chars.next() {
         let is_escaped = next == escape;
         if is_escaped {
-            let dangling = || Error::invalid("a LIKE pattern must not end with its escape character");
+            let dangling =
+                || Error::invalid("a LIKE pattern must not end with its escape character");
             next = chars.next().ok_or_else(dangling)?;
         }
         if next == '\\' || is_escaped && matches!(next, '%' | '_') {
@@ -142,8 +196,10 @@ fn borrowed_call(function: &ScalarUDF, args: Vec<Expr>) -> Result<Expr> {
     let scalars: Vec<_> = scalars.collect::<Result<_>>()?;
     let scalars: Vec<_> = scalars.iter().map(Option::as_ref).collect();
     let arg_fields = fields(&args);
-    let result = function
-        .return_field_from_args(ReturnFieldArgs { arg_fields: &arg_fields, scalar_arguments: &scalars })?;
+    let result = function.return_field_from_args(ReturnFieldArgs {
+        arg_fields: &arg_fields,
+        scalar_arguments: &scalars,
+    })?;
     let volatile = function.signature().volatility == Volatility::Volatile;
     let callee = Callee::Function { name: function.name().to_owned(), volatile };
     canonical(Expr::new(ExprOp::Call(callee), args, result.data_type().clone()))
@@ -155,7 +211,16 @@ pub fn coerce(function: &impl UDFCoercionExt, args: Vec<Expr>) -> Result<Vec<Exp
         let found: Vec<String> = args.iter().map(|arg| types::name(&arg.data_type)).collect();
         Error::invalid(format!("there is no function {}({})", function.name(), found.join(", ")))
     })?;
-    args.into_iter().zip(wanted).map(|(arg, field)| cast(arg, field.data_type()).map(fold)).collect()
+    let reads_bytes_as_text = |(arg, field): (&Expr, &FieldRef)| {
+        arg.data_type == DataType::BinaryView && types::is_text(field.data_type())
+    };
+    if args.iter().zip(&wanted).any(reads_bytes_as_text) {
+        return Err(Error::unsupported(format!("{} of a BYTEA", function.name())));
+    }
+    args.into_iter()
+        .zip(wanted)
+        .map(|(arg, field)| cast(arg, field.data_type()).map(fold))
+        .collect()
 }
 
 pub fn fields(args: &[Expr]) -> Vec<FieldRef> {

@@ -9,6 +9,7 @@ pub mod builtins;
 pub mod calendar;
 pub mod cast;
 pub mod compare;
+mod formats;
 pub mod function;
 
 use crate::cpu;

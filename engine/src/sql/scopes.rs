@@ -1,0 +1,359 @@
+//! Name resolution that DataFusion gets wrong, settled in the syntax tree before it binds: the
+//! merged columns of USING and NATURAL, and input columns in an ORDER BY expression.
+
+use std::ops::ControlFlow;
+
+use datafusion::sql::sqlparser::ast::{
+    self, Expr, Ident, JoinConstraint, JoinOperator, SelectItem, VisitMut, VisitorMut,
+};
+
+use super::names::identifier;
+use super::respell::call;
+use super::{Binder, parse};
+use crate::{Error, Result};
+
+/// What a query's FROM can name.
+#[derive(Clone, Copy)]
+pub struct Names<'a> {
+    pub binder: Binder<'a>,
+    pub ctes: &'a [ast::Cte],
+}
+
+/// A column of a FROM clause, and an expression that names it without doubt.
+#[derive(Clone)]
+struct Visible {
+    name: String,
+    value: Expr,
+    is_merged: bool,
+}
+
+fn quoted(name: &str) -> Ident {
+    Ident::with_quote('"', name)
+}
+
+fn constraint(operator: &mut JoinOperator) -> Option<&mut JoinConstraint> {
+    use JoinOperator::{FullOuter, Inner, Join, Left, LeftOuter, Right, RightOuter};
+    match operator {
+        Join(on) | Inner(on) | Left(on) | LeftOuter(on) | Right(on) | RightOuter(on)
+        | FullOuter(on) => Some(on),
+        _ => None,
+    }
+}
+
+fn merges(tables: &mut ast::TableWithJoins) -> bool {
+    let nests = |factor: &mut ast::TableFactor| match factor {
+        ast::TableFactor::NestedJoin { table_with_joins, .. } => merges(table_with_joins),
+        _ => false,
+    };
+    nests(&mut tables.relation)
+        || tables.joins.iter_mut().any(|join| {
+            matches!(
+                constraint(&mut join.join_operator),
+                Some(JoinConstraint::Using(_) | JoinConstraint::Natural)
+            ) || nests(&mut join.relation)
+        })
+}
+
+/// `SELECT * FROM` this.
+fn select_all(relation: ast::TableFactor) -> Result<Box<ast::Query>> {
+    let mut query = parse::query("SELECT * FROM t")?;
+    if let ast::SetExpr::Select(select) = query.body.as_mut() {
+        select.from[0].relation = relation;
+    }
+    Ok(query)
+}
+
+impl Names<'_> {
+    /// Turns USING and NATURAL into ON, and spells out every mention of a merged column.
+    pub fn merge_columns(
+        self,
+        select: &mut ast::Select,
+        order: Option<&mut ast::OrderBy>,
+    ) -> Result<()> {
+        if !select.from.iter_mut().any(merges) {
+            return Ok(());
+        }
+        let columns = self.visible_in(select)?;
+        let mut items = Vec::new();
+        for item in std::mem::take(&mut select.projection) {
+            match item {
+                SelectItem::Wildcard(options) if !options.to_string().is_empty() => {
+                    return Err(Error::unsupported("* with options, over USING or NATURAL,"));
+                }
+                SelectItem::Wildcard(_) => items.extend(columns.iter().map(as_item)),
+                SelectItem::UnnamedExpr(name) if let Some(column) = merged(&columns, &name) => {
+                    items.push(as_item(column))
+                }
+                other => items.push(other),
+            }
+        }
+        select.projection = items;
+        spell_out(select, &columns);
+        for key in order_keys(order) {
+            if !is_output(select, key) {
+                spell_out(key, &columns);
+            }
+        }
+        Ok(())
+    }
+
+    fn visible_in(self, select: &mut ast::Select) -> Result<Vec<Visible>> {
+        let each: Vec<_> =
+            select.from.iter_mut().map(|tables| self.joined(tables)).collect::<Result<_>>()?;
+        Ok(each.concat())
+    }
+
+    fn joined(self, tables: &mut ast::TableWithJoins) -> Result<Vec<Visible>> {
+        let mut left = self.columns_of(&mut tables.relation)?;
+        for join in &mut tables.joins {
+            let mut right = self.columns_of(&mut join.relation)?;
+            let kind = join.join_operator.clone();
+            let Some(on) = constraint(&mut join.join_operator) else {
+                left.extend(right);
+                continue;
+            };
+            let names: Vec<String> = match on {
+                JoinConstraint::Using(names) => {
+                    names.iter().map(super::definitions::simple_name).collect::<Result<_>>()?
+                }
+                JoinConstraint::Natural => {
+                    let is_shared = |name: &String| right.iter().any(|column| column.name == *name);
+                    left.iter().map(|column| column.name.clone()).filter(is_shared).collect()
+                }
+                _ => {
+                    left.extend(right);
+                    spell_out(on, &left);
+                    continue;
+                }
+            };
+            let (mut merged, mut condition) = (Vec::new(), Expr::value(ast::Value::Boolean(true)));
+            for name in names {
+                let (ours, theirs) =
+                    (take_column(&mut left, &name)?, take_column(&mut right, &name)?);
+                let both = |left, op, right| Expr::BinaryOp {
+                    left: Box::new(left),
+                    op,
+                    right: Box::new(right),
+                };
+                condition = both(
+                    condition,
+                    ast::BinaryOperator::And,
+                    both(ours.clone(), ast::BinaryOperator::Eq, theirs.clone()),
+                );
+                let value = match kind {
+                    JoinOperator::Right(_) | JoinOperator::RightOuter(_) => theirs,
+                    JoinOperator::FullOuter(_) => call("coalesce", vec![ours, theirs]),
+                    _ => ours,
+                };
+                merged.push(Visible { name, value, is_merged: true });
+            }
+            *on = JoinConstraint::On(condition);
+            left = [merged, left, right].concat();
+        }
+        Ok(left)
+    }
+
+    /// Binds the relation alone, to learn its columns.
+    fn columns_of(self, factor: &mut ast::TableFactor) -> Result<Vec<Visible>> {
+        match factor {
+            ast::TableFactor::NestedJoin { table_with_joins, alias: None } => {
+                return self.joined(table_with_joins);
+            }
+            ast::TableFactor::NestedJoin { table_with_joins, .. }
+                if merges(&mut table_with_joins.clone()) =>
+            {
+                return Err(Error::unsupported("an alias for a join with USING or NATURAL"));
+            }
+            ast::TableFactor::Derived { alias: None, .. } => {
+                return Err(Error::unsupported(
+                    "USING or NATURAL beside a subquery that has no alias",
+                ));
+            }
+            _ => {}
+        }
+        let mut probe = select_all(factor.clone())?;
+        if !self.ctes.is_empty() {
+            probe.with = parse::query("WITH t AS (SELECT 1) SELECT 1")?.with;
+            probe.with.iter_mut().for_each(|with| with.cte_tables = self.ctes.to_vec());
+        }
+        let plan = self
+            .binder
+            .with_planner(|planner| planner.sql_statement_to_plan(ast::Statement::Query(probe)))?;
+        let visible = |column: datafusion::common::Column| {
+            let parts = column
+                .relation
+                .iter()
+                .flat_map(|table| table.to_vec())
+                .chain([column.name.clone()]);
+            Visible {
+                value: Expr::CompoundIdentifier(parts.map(|part| quoted(&part)).collect()),
+                name: column.name,
+                is_merged: false,
+            }
+        };
+        Ok(plan.schema().columns().into_iter().map(visible).collect())
+    }
+
+    /// In HAVING too, a name that is both an input column and an alias means the column.
+    pub fn having_inputs(self, select: &mut ast::Select) {
+        let Some(mut having) = select.having.take() else { return };
+        let mut inputs = None;
+        for_each_name(&mut having, |name| {
+            if is_alias(select, name) {
+                let inputs = inputs.get_or_insert_with(|| {
+                    self.visible_in(&mut select.clone()).unwrap_or_default()
+                });
+                if let Some(input) =
+                    inputs.iter().find(|input| name_in(name).as_ref() == Some(&input.name))
+                {
+                    *name = input.value.clone();
+                }
+            }
+        });
+        select.having = Some(having);
+    }
+
+    /// In an ORDER BY expression a name means the input's column, where DataFusion would take an
+    /// alias of that name. Such keys are computed as hidden items, where no alias is in sight.
+    pub fn order_by_inputs(self, query: &mut ast::Query) -> Result<()> {
+        let ast::SetExpr::Select(select) = query.body.as_mut() else { return Ok(()) };
+        let mut keys = order_keys(query.order_by.as_mut());
+        // With DISTINCT, DataFusion does not always see that a key is selected.
+        for key in keys.iter_mut().filter(|key| select.distinct.is_some() && name_in(key).is_none())
+        {
+            let alias = select.projection.iter().find_map(|item| match item {
+                SelectItem::ExprWithAlias { expr, alias } if expr == *key => Some(alias.clone()),
+                _ => None,
+            });
+            if let Some(alias) = alias.filter(|_| !matches!(key, Expr::Value(_))) {
+                **key = Expr::Identifier(alias);
+            }
+        }
+        keys.retain(|key| !is_output(select, key));
+        let mut aliases = Vec::new();
+        for key in &mut keys {
+            for_each_name(*key, |name| {
+                aliases.extend(is_alias(select, name).then(|| name.clone()))
+            });
+        }
+        if aliases.is_empty() || matches!(select.distinct, Some(ast::Distinct::On(_))) {
+            return Ok(());
+        }
+        let inputs = self.visible_in(&mut select.clone()).unwrap_or_default();
+        if !inputs
+            .iter()
+            .any(|column| aliases.iter().any(|alias| name_in(alias).as_ref() == Some(&column.name)))
+        {
+            return Ok(());
+        }
+        let mut hidden = Vec::new();
+        for (position, key) in keys.into_iter().enumerate() {
+            let alias = quoted(&format!("\0order{position}"));
+            let expr = std::mem::replace(key, Expr::Identifier(alias.clone()));
+            select.projection.push(SelectItem::ExprWithAlias { expr, alias: alias.clone() });
+            hidden.push(alias);
+        }
+        let mut inner = parse::query("SELECT 1")?;
+        std::mem::swap(&mut inner.body, &mut query.body);
+        query.body = select_all(ast::TableFactor::Derived {
+            lateral: false,
+            subquery: inner,
+            alias: None,
+            sample: None,
+        })?
+        .body;
+        if let ast::SetExpr::Select(outer) = query.body.as_mut() {
+            let opt_except = Some(ast::ExceptSelectItem {
+                first_element: hidden.remove(0),
+                additional_elements: hidden,
+            });
+            outer.projection = vec![SelectItem::Wildcard(ast::WildcardAdditionalOptions {
+                opt_except,
+                ..Default::default()
+            })];
+        }
+        Ok(())
+    }
+}
+
+fn take_column(side: &mut Vec<Visible>, name: &str) -> Result<Expr> {
+    let mut found: Vec<Visible> = side.extract_if(.., |column| column.name == name).collect();
+    match (found.pop(), found.len()) {
+        (Some(column), 0) => Ok(column.value),
+        _ => Err(Error::invalid(format!(
+            "a join on \"{name}\" needs exactly one column of that name on each side"
+        ))),
+    }
+}
+
+fn as_item(column: &Visible) -> SelectItem {
+    match &column.value {
+        Expr::CompoundIdentifier(_) => SelectItem::UnnamedExpr(column.value.clone()),
+        computed => {
+            SelectItem::ExprWithAlias { expr: computed.clone(), alias: quoted(&column.name) }
+        }
+    }
+}
+
+fn name_in(expr: &Expr) -> Option<String> {
+    if let Expr::Identifier(word) = expr { Some(identifier(word)) } else { None }
+}
+
+fn merged<'a>(columns: &'a [Visible], expr: &Expr) -> Option<&'a Visible> {
+    let name = name_in(expr)?;
+    let mut named = columns.iter().filter(|column| column.name == name);
+    named.next().filter(|column| column.is_merged && named.next().is_none())
+}
+
+fn spell_out(tree: &mut impl VisitMut, columns: &[Visible]) {
+    for_each_name(tree, |name| {
+        if let Some(column) = merged(columns, name) {
+            *name = column.value.clone();
+        }
+    });
+}
+
+fn order_keys(order: Option<&mut ast::OrderBy>) -> Vec<&mut Expr> {
+    match order.map(|order| &mut order.kind) {
+        Some(ast::OrderByKind::Expressions(keys)) => {
+            keys.iter_mut().map(|key| &mut key.expr).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+fn is_alias(select: &ast::Select, name: &Expr) -> bool {
+    let has_name = |item: &SelectItem| matches!(item, SelectItem::ExprWithAlias { alias, .. } if Some(identifier(alias)) == name_in(name));
+    select.projection.iter().any(has_name)
+}
+
+/// Whether an ORDER BY key is a position or an alias.
+fn is_output(select: &ast::Select, key: &Expr) -> bool {
+    matches!(key, Expr::Value(_)) || is_alias(select, key)
+}
+
+/// Visits each unqualified name, but not those of subqueries, which have their own scopes.
+fn for_each_name(tree: &mut impl VisitMut, visit: impl FnMut(&mut Expr)) {
+    struct Outermost<F>(usize, F);
+    impl<F: FnMut(&mut Expr)> VisitorMut for Outermost<F> {
+        type Break = ();
+
+        fn pre_visit_query(&mut self, _: &mut ast::Query) -> ControlFlow<()> {
+            self.0 += 1;
+            ControlFlow::Continue(())
+        }
+
+        fn post_visit_query(&mut self, _: &mut ast::Query) -> ControlFlow<()> {
+            self.0 -= 1;
+            ControlFlow::Continue(())
+        }
+
+        fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
+            if let (0, Expr::Identifier(_)) = (self.0, &*expr) {
+                self.1(expr);
+            }
+            ControlFlow::Continue(())
+        }
+    }
+    let _ = tree.visit(&mut Outermost(0, visit));
+}
