@@ -81,6 +81,7 @@ impl Expr {
         Expr::new(ExprOp::Compare(comparison), vec![self, right], DataType::Boolean)
     }
 
+    #[expect(clippy::wrong_self_convention, reason = "it builds SQL's IS NULL")]
     pub fn is_null(self) -> Expr {
         if !self.facts.nullable && !self.can_fail() || self.as_literal().is_some() {
             return Expr::boolean(self.is_null_literal());
