@@ -5,6 +5,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use penstock_storage::DefinitionKind::{Function, SavedQuery, View};
 use penstock_storage::*;
 
 use crate::rows::*;
@@ -51,6 +52,14 @@ fn sample(rows: i128) -> (Vec<ColumnDef>, Vec<ColumnData>) {
     (defs(&types), data)
 }
 
+fn definition(kind: DefinitionKind) -> DefinitionName {
+    DefinitionName { kind, schema: "public".into(), name: "defined".into() }
+}
+
+fn define(kind: DefinitionKind, text: &str) -> Change {
+    Change::Define { name: definition(kind), text: text.into(), replaces: true }
+}
+
 /// One chunk in a file and one in the log.
 const CHUNK_ROWS: [i128; 2] = [2100, 3];
 
@@ -67,13 +76,14 @@ fn write_golden() {
     let (schema, name, columns) = ("public".into(), "sample".into(), sample(0).0);
     let first = Change::CreateTable { schema, name, columns, chunks: chunk(CHUNK_ROWS[0]) };
     store.commit(vec![first, create("dropped", vec![])]).unwrap();
+    store.commit(vec![define(View, "kept"), define(Function, "old")]).unwrap();
     // Rows that are soon dropped push the log to a checkpoint, which then holds the table.
     let catalog_bytes = || fs::metadata(folder.join("penstock.catalog")).unwrap().len();
     loop {
         let before = catalog_bytes();
         let chunks = vec![write(&store, noise(0, 500))];
         // Ids count up, and each of these commits takes one.
-        let table = TableId(store.snapshot().version() + 2);
+        let table = TableId(store.snapshot().version() + 1);
         let changes = vec![create("filler", chunks), Change::DropTable { table }];
         store.commit(changes).unwrap();
         if catalog_bytes() < before {
@@ -83,6 +93,7 @@ fn write_golden() {
     let append = Change::Append { table: table(&store, "sample").id, chunks: chunk(CHUNK_ROWS[1]) };
     let dropped = Change::DropTable { table: table(&store, "dropped").id };
     store.commit(vec![append, dropped, create("empty", vec![])]).unwrap();
+    store.commit(vec![define(Function, "new"), define(SavedQuery, "late")]).unwrap();
     store.reserve_statement_ids(100).unwrap();
     fs::remove_file(folder.join("penstock.lock")).unwrap();
 }
@@ -97,6 +108,9 @@ fn version_1_opens() {
     let store = Store::open(copy.path()).unwrap();
     assert!(store.snapshot().tables().map(|table| &table.name).eq(["empty", "sample"]));
     assert_eq!(store.reserve_statement_ids(1).unwrap(), 101..102);
+    for (kind, text) in [(View, "kept"), (Function, "new"), (SavedQuery, "late")] {
+        assert_eq!(store.snapshot().definition(&definition(kind)), Some(text));
+    }
     let table = table(&store, "sample");
     assert_eq!((table.rows(), &table.columns), (2103, &sample(0).0));
     for (chunk, rows) in table.chunks().zip(CHUNK_ROWS) {
