@@ -46,6 +46,19 @@ pub enum Error {
     BadSetting { name: &'static str, value: String, expected: &'static str },
     #[error("{what} is past the limit of {limit}")]
     PastLimit { what: &'static str, limit: usize },
+    #[error(
+        "the spool files in {} would pass maxSpoolGB ({:.3}); raise it, or spoolMemoryGB",
+        folder.display(),
+        *limit_bytes as f64 / f64::from(1 << 30)
+    )]
+    SpoolLimit { folder: PathBuf, limit_bytes: u64 },
+    #[error(
+        "cannot spool to {}: {message}; free some space, or point tempPath at another folder",
+        folder.display()
+    )]
+    SpoolWrite { folder: PathBuf, message: String },
+    #[error("cannot read the spool file {}: {message}", path.display())]
+    SpoolRead { path: PathBuf, message: String },
     #[error("the statement was cancelled")]
     Cancelled,
     #[error(transparent)]

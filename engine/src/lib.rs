@@ -26,6 +26,7 @@ mod cpu;
 mod error;
 mod exec;
 mod gpu;
+mod memory;
 mod monitor;
 mod optimize;
 mod plan;

@@ -1,5 +1,7 @@
 //! Every setting, in one table that `SET`, `--set` and the configuration file all go through.
 
+use std::path::PathBuf;
+
 use crate::{Error, Result};
 
 /// Where statements run.
@@ -20,6 +22,9 @@ pub struct Settings {
     pub(crate) gpu_fusion: bool,
     pub(crate) rewrites: bool,
     pub(crate) spool_memory_bytes: Option<u64>,
+    pub(crate) query_memory_bytes: Option<u64>,
+    pub(crate) max_spool_bytes: Option<u64>,
+    pub(crate) temp_path: Option<PathBuf>,
     pub(crate) chunk_rows: usize,
 }
 
@@ -120,6 +125,27 @@ const SETTINGS: &[Setting] = &[
         set: |settings, value| size(value, GB).map(|bytes| settings.spool_memory_bytes = bytes),
     },
     Setting {
+        name: "limitQueryMemoryGB",
+        expected: "off, or a positive number",
+        get: |settings| show_limit(settings.query_memory_bytes),
+        set: |settings, value| limit(value).map(|bytes| settings.query_memory_bytes = bytes),
+    },
+    Setting {
+        name: "maxSpoolGB",
+        expected: "off, or a positive number",
+        get: |settings| show_limit(settings.max_spool_bytes),
+        set: |settings, value| limit(value).map(|bytes| settings.max_spool_bytes = bytes),
+    },
+    Setting {
+        name: "tempPath",
+        expected: "auto, or a folder",
+        get: |settings| show(settings.temp_path.as_ref().map(|path| path.display())),
+        set: |settings, value| {
+            let folder = |value: &str| std::path::absolute(value).ok();
+            or_auto(value, folder).map(|folder| settings.temp_path = folder)
+        },
+    },
+    Setting {
         name: "chunkRows",
         expected: "a whole number from 1 to 67108864",
         get: |settings| settings.chunk_rows.to_string(),
@@ -138,6 +164,9 @@ impl Default for Settings {
             gpu_fusion: true,
             rewrites: true,
             spool_memory_bytes: None,
+            query_memory_bytes: None,
+            max_spool_bytes: None,
+            temp_path: None,
             chunk_rows: 1 << 20,
         }
     }
@@ -212,6 +241,14 @@ fn size(value: &str, unit_bytes: f64) -> Option<Option<u64>> {
         let units: f64 = value.parse().ok()?;
         (units.is_finite() && units > 0.0).then_some((units * unit_bytes).ceil() as u64)
     })
+}
+
+fn limit(value: &str) -> Option<Option<u64>> {
+    if value.eq_ignore_ascii_case("off") { Some(None) } else { size(value, GB)?.map(Some) }
+}
+
+fn show_limit(bytes: Option<u64>) -> String {
+    if bytes.is_some() { show_size(bytes, GB) } else { "off".to_owned() }
 }
 
 fn show(value: Option<impl ToString>) -> String {

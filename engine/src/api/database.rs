@@ -10,6 +10,7 @@ use tempfile::TempDir;
 
 use super::Connection;
 use super::devices::Devices;
+use crate::memory::{self, Budget};
 use crate::monitor::History;
 use crate::table::TableCache;
 use crate::{Error, Result, Settings};
@@ -29,6 +30,7 @@ pub struct Database {
 pub(super) struct Shared {
     pub settings: Settings,
     pub tables: Arc<TableCache>,
+    pub budget: Arc<Budget>,
     pub history: History,
     pub devices: Devices,
     statement_ids: Mutex<Range<u64>>,
@@ -55,8 +57,14 @@ impl Database {
     fn open_in(folder: &Path, settings: Settings, temporary: Option<TempDir>) -> Result<Database> {
         let store = Arc::new(Store::open(folder)?);
         let kernel_cache = temporary.is_none().then(|| store.folder().join("kernels"));
+        for folder in [&store.temp_folder()].into_iter().chain(&settings.temp_path) {
+            memory::remove_abandoned(folder);
+        }
+        let memory_bytes = settings.host_memory_bytes();
+        let tables = Arc::new(TableCache::new(store, memory_bytes));
         let shared = Shared {
-            tables: Arc::new(TableCache::new(store, settings.host_memory_bytes())),
+            budget: Budget::new(memory_bytes, tables.clone()),
+            tables,
             settings,
             history: History::default(),
             devices: Devices::new(kernel_cache),

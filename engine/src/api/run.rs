@@ -20,7 +20,7 @@ use crate::monitor::{NodeTree, Sink};
 use crate::plan::{Facts, Field, Node, Op, Plan, ResultColumn, TableRef, Value, Vars, types};
 use crate::sql::{self, Binder, Command, NewTable};
 use crate::table::write::{Destination, write_chunks};
-use crate::{Error, Result, Settings, optimize, table};
+use crate::{Error, Result, Settings, memory, optimize, table};
 
 /// Planning recurses over expressions thousands deep. Only the pages that are touched cost memory.
 const STACK_BYTES: usize = 256 << 20;
@@ -143,7 +143,14 @@ impl Job {
                 let mut settings = self.settings.clone();
                 settings.set(&name, &value)?;
                 if settings.spool_memory_bytes != self.settings.spool_memory_bytes {
-                    self.shared.tables.set_budget(settings.host_memory_bytes());
+                    self.shared.budget.set_limit(settings.host_memory_bytes());
+                }
+                if let Some(folder) = settings
+                    .temp_path
+                    .as_ref()
+                    .filter(|_| settings.temp_path != self.settings.temp_path)
+                {
+                    memory::remove_abandoned(folder);
                 }
                 return Ok((Outcome::Settings(settings), None));
             }
@@ -173,6 +180,8 @@ impl Job {
         )?;
         let nodes = Arc::new(NodeTree::new(&plan.root, sink));
         self.shared.history.start(self.id, nodes.clone());
+        let own_folder = || self.shared.tables.store().temp_folder();
+        let temp_folder = self.settings.temp_path.clone().unwrap_or_else(own_folder);
         let statement = Statement {
             snapshot: self.snapshot.clone(),
             settings: self.settings.clone(),
@@ -180,9 +189,10 @@ impl Job {
             cancellation: self.cancellation.clone(),
             nodes,
             tables: self.shared.tables.clone(),
-            shared: exec::SharedPlans::of(&plan.root),
+            shared: Arc::new(exec::SharedPlans::of(&plan.root)),
+            memory: self.shared.budget.allow(&self.settings, temp_folder, self.alive.clone()),
+            supplied: Vec::new(),
             gpu,
-            _alive: self.alive.clone(),
         };
         Ok((plan, Arc::new(statement)))
     }

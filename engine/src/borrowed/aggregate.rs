@@ -27,6 +27,8 @@ pub struct Hosted {
     inputs: Vec<DataType>,
     filtered: bool,
     state_columns: usize,
+    /// Whether its state grows with its rows.
+    pub keeps_rows: bool,
     result: (DataType, Class),
 }
 
@@ -71,11 +73,14 @@ impl Hosted {
             .build()?;
         // A function to which order means nothing has dropped its sort keys.
         let read = own + function.order_bys().len();
+        let state = function.state_fields()?;
         Ok(Hosted {
             classes: aggregate.args.iter().map(Expr::class).collect(),
             inputs: args[..read].iter().map(|arg| arg.data_type.clone()).collect(),
             filtered: *filtered,
-            state_columns: function.state_fields()?.len(),
+            state_columns: state.len(),
+            keeps_rows: name == "string_agg"
+                || state.iter().any(|field| field.data_type().is_nested()),
             result: (aggregate.result.data_type.clone(), aggregate.result.class()),
             function: Arc::new(function),
         })

@@ -4,7 +4,7 @@
 //! whole pipeline on its own batches, so rows stay in one cache from the scan to the sink, and
 //! threads meet only where a join table is built or groups are merged.
 //!
-//! Nothing here spools: join tables and groups are held in memory.
+//! A join table or groups that are refused their memory go through `crate::memory`.
 
 mod data;
 mod expr;
@@ -13,12 +13,16 @@ mod gather;
 mod join;
 mod keys;
 mod pipeline;
+mod rechunk;
 mod reduce;
 mod scan;
+mod sort;
 #[cfg(test)]
 mod testing;
+mod window;
 
-pub use expr::rounded_quotient;
+pub use keys::KeyHasher;
+pub use sort::SortOrder;
 
 use std::sync::Arc;
 
@@ -29,14 +33,23 @@ use self::expr::Program;
 use self::filter::{Filter, Transform};
 use self::gather::Gather;
 use self::pipeline::{Output, Pipeline, Planned, Source};
+use self::rechunk::Rechunk;
 use self::scan::TableScan;
 use crate::Result;
 use crate::exec::{self, Producer, Statement};
+use crate::monitor::Stage;
 use crate::plan::{Device, Expr, Node, Op, Var};
 
 /// `node` and every connected node of this executor below it, as one producer.
 pub fn lower(node: &Node, statement: &Arc<Statement>) -> Result<Arc<dyn Producer>> {
-    Ok(Arc::new(Output::new(plan(node, statement)?, node, statement)))
+    match &node.op {
+        Op::Sort { keys, limit } => sort::lower(node, keys, *limit, statement),
+        Op::Window(window) => window::lower(node, window, statement),
+        _ => {
+            let counters = statement.nodes.counters(node.id, Stage::Main);
+            Ok(Arc::new(Output::new(plan(node, statement)?, node, statement, counters)))
+        }
+    }
 }
 
 /// One expression over whole arrays in their carrier types.
@@ -64,6 +77,7 @@ fn plan(node: &Node, statement: &Arc<Statement>) -> Result<Planned> {
         Op::Filter(conditions) => input()?.then(Filter::new(conditions)?, node, statement),
         Op::Transform(columns) => input()?.then(Transform::new(columns)?, node, statement),
         Op::Gather(gather) => input()?.then(Gather::new(node, gather, statement)?, node, statement),
+        Op::Rechunk => input()?.then(Rechunk::new(node), node, statement),
         Op::Join(join) => {
             join::plan(node, join, input()?, plan(&node.inputs[1], statement)?, statement)?
         }

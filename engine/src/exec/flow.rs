@@ -44,7 +44,15 @@ pub fn flow(
     partitions: usize,
     batches: impl Fn(usize) -> BatchStream + Send + Sync + 'static,
 ) -> Arc<dyn Producer> {
-    let counters = statement.nodes.counters(node.id, Stage::Main);
+    counted(statement.nodes.counters(node.id, Stage::Main), statement, partitions, batches)
+}
+
+pub fn counted(
+    counters: Arc<Counters>,
+    statement: &Arc<Statement>,
+    partitions: usize,
+    batches: impl Fn(usize) -> BatchStream + Send + Sync + 'static,
+) -> Arc<dyn Producer> {
     Arc::new(Flow { partitions, batches, counters, statement: statement.clone() })
 }
 
@@ -116,7 +124,7 @@ pub(super) fn lower(node: &Node, statement: &Arc<Statement>) -> Result<Arc<dyn P
 }
 
 /// Drops `batches`, and with that their work, as soon as it has enough.
-fn cut(batches: BatchStream, skip: u64, fetch: Option<u64>) -> BatchStream {
+pub fn cut(batches: BatchStream, skip: u64, fetch: Option<u64>) -> BatchStream {
     let state = (batches, skip, fetch.unwrap_or(u64::MAX));
     let kept = stream::try_unfold(state, |(mut batches, skip, fetch)| async move {
         let next = if fetch > 0 { batches.try_next().await? } else { None };

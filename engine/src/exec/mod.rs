@@ -5,21 +5,21 @@
 
 pub mod carrier;
 pub mod flow;
+pub mod part;
 mod shared;
 mod statement;
+mod tasks;
 pub mod text;
 
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::SchemaRef;
-use futures::channel::mpsc;
-use futures::stream::{self, BoxStream};
-use futures::{FutureExt, SinkExt, StreamExt};
-use tokio::task::JoinSet;
+use futures::stream::BoxStream;
 
 pub use shared::SharedPlans;
 pub use statement::{Cancellation, Statement};
+pub use tasks::{cooperative, drain, holding, merged, side_by_side};
 
 use crate::plan::{Device, Node, Op};
 use crate::{Result, borrowed, cpu, gpu};
@@ -48,8 +48,12 @@ pub fn lower(node: &Node, statement: &Arc<Statement>) -> Result<Arc<dyn Producer
         | Op::Transform(_)
         | Op::Join(_)
         | Op::Reduce(_)
+        | Op::Rechunk
+        | Op::Sort { .. }
+        | Op::Window(_)
         | Op::Gather(_) => cpu::lower(node, statement),
-        Op::Sort { .. } | Op::Window(_) | Op::Files(_) => borrowed::lower(node, statement),
+        Op::Files(files) => borrowed::parquet::lower(node, files, statement),
+        Op::Supplied(index) => Ok(statement.supplied[*index].clone()),
         Op::Values(_)
         | Op::Statistics { .. }
         | Op::Shared { .. }
@@ -65,30 +69,8 @@ pub fn batch(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<
     Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?)
 }
 
-/// Batches computed one at a time, with a chance for other statements between them.
-pub fn cooperative(
-    batches: impl Iterator<Item = Result<RecordBatch>> + Send + 'static,
-) -> BatchStream {
-    stream::iter(batches).then(|batch| tokio::task::yield_now().map(|()| batch)).boxed()
-}
-
-/// All of a producer's partitions as one stream, computed in parallel.
-pub fn merged(producer: Arc<dyn Producer>) -> BatchStream {
-    if producer.partitions() == 1 {
-        return producer.stream(0);
-    }
-    let start = async move {
-        let (sender, batches) = mpsc::channel(1);
-        let mut workers = JoinSet::new();
-        for partition in 0..producer.partitions() {
-            let (rows, sender) = (producer.clone().stream(partition), sender.clone());
-            workers.spawn(rows.map(Ok).forward(sender.sink_map_err(drop)));
-        }
-        // A worker that panicked must not pass for one that ran out of rows.
-        let failures = stream::unfold(workers, |mut workers| async move {
-            Some((workers.join_next().await?, workers))
-        });
-        batches.chain(failures.filter_map(|ended| async move { Some(Err(ended.err()?.into())) }))
-    };
-    start.flatten_stream().boxed()
+/// `batch` in slices of at most `rows` rows.
+pub fn slices(batch: RecordBatch, rows: usize) -> impl Iterator<Item = RecordBatch> {
+    let firsts = (0..batch.num_rows()).step_by(rows);
+    firsts.map(move |first| batch.slice(first, rows.min(batch.num_rows() - first)))
 }

@@ -1,16 +1,17 @@
-//! A subplan that several nodes read: computed when the first of them is polled, and held in memory
-//! until the last is dropped.
+//! A subplan that several nodes read: computed when the first of them is polled, and parked until
+//! the last is dropped.
 
 use std::sync::{Arc, Weak};
 
-use datafusion::arrow::array::RecordBatch;
 use futures::future::{BoxFuture, Shared};
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
 use hashbrown::HashMap;
 use parking_lot::Mutex;
 
 use super::{BatchStream, Producer, Statement, cooperative, merged};
-use crate::plan::{Node, Op};
+use crate::memory::Parked;
+use crate::monitor::Stage;
+use crate::plan::{Node, NodeId, Op};
 use crate::{Error, Result};
 
 /// The shared subplans of one statement, by id.
@@ -18,6 +19,8 @@ pub struct SharedPlans(HashMap<u32, SharedPlan>);
 
 struct SharedPlan {
     node: Node,
+    /// The first of the nodes that read it, which shows what is spooled.
+    reader: NodeId,
     /// Weak, because the rows' producer holds the statement.
     rows: Mutex<Weak<SharedRows>>,
 }
@@ -25,7 +28,7 @@ struct SharedPlan {
 /// Unlike other producers, it can be streamed any number of times.
 struct SharedRows {
     partitions: usize,
-    batches: Shared<BoxFuture<'static, Result<Arc<[RecordBatch]>>>>,
+    batches: Shared<BoxFuture<'static, Result<Arc<[Parked]>>>>,
 }
 
 impl SharedPlans {
@@ -33,7 +36,10 @@ impl SharedPlans {
         let mut plans = HashMap::new();
         root.walk(&mut |reader| {
             if let (Op::Shared { id, .. }, [node]) = (&reader.op, reader.inputs.as_slice()) {
-                plans.insert(*id, SharedPlan { node: node.clone(), rows: Mutex::default() });
+                plans.insert(
+                    *id,
+                    SharedPlan { node: node.clone(), reader: reader.id, rows: Mutex::default() },
+                );
             }
         });
         SharedPlans(plans)
@@ -53,7 +59,10 @@ pub(super) fn lower(id: u32, statement: &Arc<Statement>) -> Result<(&Node, Arc<d
     }
     let producer = super::lower(&plan.node, statement)?;
     let partitions = producer.partitions().clamp(1, statement.threads);
-    let batches = async move { merged(producer).try_collect::<Vec<_>>().map_ok(Arc::from).await };
+    let (memory, counters) =
+        (statement.memory.clone(), statement.nodes.counters(plan.reader, Stage::Main));
+    let parked = merged(producer).map(move |batch| Parked::new(&batch?, &memory, &counters));
+    let batches = parked.try_collect::<Vec<_>>().map_ok(Arc::from);
     let rows = Arc::new(SharedRows { partitions, batches: batches.boxed().shared() });
     *known = Arc::downgrade(&rows);
     Ok((&plan.node, rows))
@@ -68,7 +77,7 @@ impl Producer for SharedRows {
         let ready = async move {
             let batches = self.batches.clone().await?;
             let own = (partition..batches.len()).step_by(self.partitions);
-            Ok::<_, Error>(cooperative(own.map(move |index| Ok(batches[index].clone()))))
+            Ok::<_, Error>(cooperative(own.map(move |index| batches[index].load())))
         };
         ready.try_flatten_stream().boxed()
     }

@@ -5,14 +5,16 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use penstock_storage::{Snapshot, Table};
 
-use super::SharedPlans;
+use super::{Producer, SharedPlans};
 use crate::gpu::Gpu;
+use crate::memory::Allowance;
 use crate::monitor::NodeTree;
 use crate::plan::TableRef;
 use crate::settings::Settings;
 use crate::table::TableCache;
 use crate::{Error, Result};
 
+#[derive(Clone)]
 pub struct Statement {
     pub snapshot: Arc<Snapshot>,
     pub settings: Settings,
@@ -21,14 +23,20 @@ pub struct Statement {
     pub cancellation: Cancellation,
     pub nodes: Arc<NodeTree>,
     pub tables: Arc<TableCache>,
-    pub shared: SharedPlans,
+    pub shared: Arc<SharedPlans>,
+    pub memory: Arc<Allowance>,
+    /// The inputs of one part of a node that spools. Empty for the statement as a whole.
+    pub supplied: Vec<Arc<dyn Producer>>,
     /// Present if any node is placed on it.
     pub gpu: Option<Arc<Gpu>>,
-    /// Never sends. It hangs up when the last task has let go of the statement.
-    pub _alive: std::sync::mpsc::Sender<()>,
 }
 
 impl Statement {
+    /// Whether its plan was cut to fit, and so must not spool again.
+    pub fn is_part(&self) -> bool {
+        !self.supplied.is_empty()
+    }
+
     pub fn table(&self, table: &TableRef) -> Result<&Arc<Table>> {
         crate::table::find(&self.snapshot, table)
     }

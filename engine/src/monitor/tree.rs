@@ -160,18 +160,15 @@ fn stages(node: &Node) -> Vec<(Stage, &'static str, Device)> {
         Op::Gather(_) => "DeferredGather",
         Op::Sort { .. } => either("Sort", "CpuSort"),
         Op::Top { .. } => "Top",
-        Op::Window(window) if window.calls.iter().all(|call| is_ranking(&call.function)) => {
+        Op::Window(window) if window.calls.iter().all(|call| call.is_ranking()) => {
             either("WindowRanking", "CpuWindowRanking")
         }
         Op::Window(_) => either("Window", "CpuWindow"),
+        Op::Rechunk => "Rechunk",
         Op::UnionAll(_) => "UnionAll",
-        Op::Shared { .. } => "SharedResult",
+        Op::Shared { .. } | Op::Supplied(_) => "SharedResult",
     };
     vec![(Stage::Main, main, node.device)]
-}
-
-fn is_ranking(function: &str) -> bool {
-    ["row_number", "rank", "dense_rank", "percent_rank", "cume_dist", "ntile"].contains(&function)
 }
 
 fn comment(node: &Node) -> String {

@@ -14,7 +14,7 @@ use super::{Optimizer, wrap};
 use crate::exec::carrier::strict_cast;
 use crate::plan::{
     AggregateFunction, Class, Comparison, Dictionary, Expr, ExprOp, Facts, Field, Node, Op,
-    ScanSource, Value, Var, types,
+    ScanSource, Value, Var, WindowCall, WindowFunction, types,
 };
 use crate::{Result, cpu, table};
 
@@ -72,11 +72,25 @@ impl Optimizer<'_> {
                 }
             }
             Op::Window(window) => {
-                for arg in window.calls.iter_mut().flat_map(|call| &mut call.args) {
-                    if let Some(text) =
-                        arg.as_var().and_then(|var| self.decoded(&mut node.inputs[0], var))
-                    {
-                        *arg = text.expr();
+                for WindowCall { function, args, result, .. } in &mut window.calls {
+                    let (keeps_value, takes_codes) = match function {
+                        WindowFunction::Aggregate { function, .. } => (
+                            matches!(function, AggregateFunction::Min | AggregateFunction::Max),
+                            *function == AggregateFunction::Count,
+                        ),
+                        _ => (true, true),
+                    };
+                    for arg in args {
+                        if keeps_value {
+                            define(result.var, arg);
+                            set_dictionary(result, arg.facts.dictionary.as_ref());
+                        } else if takes_codes {
+                            *arg = encoder.cheapest(arg);
+                        } else if let Some(text) =
+                            arg.as_var().and_then(|var| self.decoded(&mut node.inputs[0], var))
+                        {
+                            *arg = text.expr();
+                        }
                     }
                 }
             }

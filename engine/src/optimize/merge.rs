@@ -212,8 +212,8 @@ impl Merger<'_> {
             let Op::Window(window) = &node.op else { return None };
             for mut call in window.calls.iter().cloned() {
                 call.args = all_renamed(&call.args, &self.names[owner])?;
-                if let Some(filter) = &mut call.filter {
-                    *filter = *self.names[owner].get(filter)?;
+                for bound in call.frame.columns_mut() {
+                    *bound = *self.names[owner].get(bound)?;
                 }
                 let is_same = |known: &&WindowCall| {
                     **known == WindowCall { result: known.result.clone(), ..call.clone() }

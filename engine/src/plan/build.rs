@@ -271,8 +271,8 @@ impl Node {
             Op::Sort { keys, .. } => keys.iter().for_each(|key| visit(key.var)),
             Op::Window(window) => {
                 let order = window.order.iter().map(|key| key.var);
-                let filters = window.calls.iter().filter_map(|call| call.filter);
-                window.partition.iter().copied().chain(order).chain(filters).for_each(visit);
+                let bounds = window.calls.iter().flat_map(|call| call.frame.columns());
+                window.partition.iter().copied().chain(order).chain(bounds).for_each(visit);
             }
             Op::UnionAll(columns) => columns.iter().flatten().copied().for_each(visit),
             _ => {}

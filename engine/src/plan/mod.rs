@@ -14,6 +14,7 @@ mod facts;
 mod node;
 pub mod types;
 mod value;
+mod window;
 
 use serde::{Deserialize, Serialize};
 
@@ -21,11 +22,11 @@ pub use dictionary::Dictionary;
 pub use expr::{Arithmetic, Callee, Comparison, DatePart, Expr, ExprOp, Var};
 pub use facts::{Class, Facts, Range};
 pub use node::{
-    Aggregate, AggregateFunction, Device, Field, FileColumn, Files, FrameBound, FrameUnits, Gather,
-    Join, JoinKey, JoinKind, Node, NodeId, Op, Reduce, Scan, ScanSource, SortKey, TableRef, Window,
-    WindowCall,
+    Aggregate, AggregateFunction, Device, Field, FileColumn, Files, Gather, Join, JoinKey,
+    JoinKind, Node, NodeId, Op, Reduce, Scan, ScanSource, SortKey, TableRef,
 };
 pub use value::Value;
+pub use window::{Exclusion, Frame, FrameBound, Window, WindowCall, WindowFunction};
 
 use datafusion::arrow::datatypes::DataType;
 

@@ -9,7 +9,7 @@ use datafusion::arrow::datatypes::{self as arrow, DataType, SchemaRef};
 use penstock_storage::{ChunkId, ColumnId};
 use serde::{Deserialize, Serialize};
 
-use super::{Class, Expr, ExprOp, Facts, Value, Var, types};
+use super::{Class, Expr, ExprOp, Facts, Value, Var, Window, types};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Node {
@@ -80,6 +80,8 @@ pub enum Op {
         fetch: Option<u64>,
     },
     Window(Window),
+    /// Packs sparse chunks into full ones, and changes no row.
+    Rechunk,
     /// For each input, its columns in the order of the output. Their classes may be narrower.
     UnionAll(Vec<Vec<Var>>),
     /// Reads a subplan that is computed once. Of the nodes with one `id`, the first has it as its
@@ -88,6 +90,8 @@ pub enum Op {
         id: u32,
         sources: Vec<Var>,
     },
+    /// The input of that number, in the plan for one part of a node that spools.
+    Supplied(usize),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -235,42 +239,6 @@ pub struct SortKey {
     pub var: Var,
     pub descending: bool,
     pub nulls_first: bool,
-}
-
-/// Window functions that share a partitioning and an order.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Window {
-    pub partition: Vec<Var>,
-    pub order: Vec<SortKey>,
-    pub calls: Vec<WindowCall>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct WindowCall {
-    pub function: String,
-    /// Columns and literals.
-    pub args: Vec<Expr>,
-    pub filter: Option<Var>,
-    pub distinct: bool,
-    pub ignore_nulls: bool,
-    pub units: FrameUnits,
-    pub bounds: [FrameBound; 2],
-    pub result: Field,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum FrameUnits {
-    Rows,
-    Range,
-    Groups,
-}
-
-/// The offsets are literals, and NULL means unbounded.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum FrameBound {
-    Preceding(Expr),
-    CurrentRow,
-    Following(Expr),
 }
 
 impl Field {

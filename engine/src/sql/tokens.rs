@@ -4,10 +4,12 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::parse::keyword;
+use super::semantics::builtins::FRAME_EXCLUSION;
 use crate::plan::types::MAX_PRECISION;
 
 pub fn respell(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     put_distinct_before_top(&mut tokens);
+    move_exclusions(&mut tokens);
     let mut respelled = Vec::with_capacity(tokens.len());
     // For each open parenthesis, whether it is that of ISCASTABLE.
     let mut open = Vec::new();
@@ -81,6 +83,52 @@ fn put_distinct_before_top(tokens: &mut [TokenWithSpan]) {
             tokens[start..=after].rotate_right(1);
         }
     }
+}
+
+/// `(... frame EXCLUDE TIES)` becomes `(PARTITION BY frame_exclusion('TIES'), ... frame)`.
+fn move_exclusions(tokens: &mut Vec<TokenWithSpan>) {
+    use Keyword::{
+        BY, CURRENT, EXCLUDE, FOLLOWING, GROUP, GROUPS, NO, ORDER, PARTITION, PRECEDING, RANGE,
+        ROW, ROWS, TIES,
+    };
+    let (mut moved, mut open) = (Vec::<TokenWithSpan>::with_capacity(tokens.len()), Vec::new());
+    let mut rest = std::mem::take(tokens).into_iter();
+    while let Some(token) = rest.next() {
+        let next = rest.as_slice().first().map(keyword);
+        let words = if matches!(next, Some(CURRENT | NO)) { 2 } else { 1 };
+        let is_exclusion = keyword(&token) == EXCLUDE
+            && matches!(moved.last().map(keyword), Some(PRECEDING | FOLLOWING | ROW))
+            && matches!(next, Some(CURRENT | GROUP | TIES | NO))
+            && rest.as_slice().get(words).is_some_and(|after| after.token == Token::RParen);
+        let Some(&(mut at)) = open.last().filter(|_| is_exclusion) else {
+            match token.token {
+                Token::LParen => open.push(moved.len() + 1),
+                Token::RParen => drop(open.pop()),
+                _ => {}
+            }
+            moved.push(token);
+            continue;
+        };
+        let word = rest.as_slice()[0].to_string().to_uppercase();
+        rest.nth(words - 1);
+        let mut marker = vec![
+            Token::make_word(FRAME_EXCLUSION, None),
+            Token::LParen,
+            Token::SingleQuotedString(word),
+            Token::RParen,
+        ];
+        // It may start with the name of a window that it extends.
+        at +=
+            usize::from(!matches!(keyword(&moved[at]), PARTITION | ORDER | ROWS | RANGE | GROUPS));
+        if [at, at + 1].map(|index| moved.get(index).map(keyword)) == [Some(PARTITION), Some(BY)] {
+            at += 2;
+            marker.push(Token::Comma);
+        } else {
+            marker.splice(..0, ["PARTITION", "BY"].map(Token::make_keyword));
+        }
+        moved.splice(at..at, marker.into_iter().map(|word| TokenWithSpan::new(word, token.span)));
+    }
+    *tokens = moved;
 }
 
 /// Whether NUMERIC holds the literal exactly. Any other is a DOUBLE.

@@ -3,16 +3,46 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, GenericByteViewArray, PrimitiveArray,
+    Array, ArrayRef, AsArray, BooleanArray, PrimitiveArray, RecordBatch,
 };
 use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::datatypes::{
-    ArrowPrimitiveType, ByteViewType, DataType, Decimal128Type, Float32Type, Float64Type,
-    Int32Type, Int64Type,
+    ArrowPrimitiveType, DataType, Decimal128Type, Field, Float32Type, Float64Type, Int32Type,
+    Int64Type, Schema,
 };
 
 use super::{Buffer, Lane, Mask, Values, Vector};
 use crate::plan::Class;
+use crate::{Result, exec, memory};
+
+/// The name of a packed column that was an Arrow array already.
+const AS_IT_IS: &str = "array";
+
+/// Vectors of any kind as a batch, which can be parked.
+pub fn pack(vectors: &[Arc<Vector>], rows: usize) -> Result<RecordBatch> {
+    let column = |vector: &Arc<Vector>| {
+        let (class, name) = match vector.values {
+            Values::Bool(_) => (Class::Bool, ""),
+            Values::I32(_) => (Class::I32, ""),
+            Values::I64(_) => (Class::I64, ""),
+            Values::I128(_) => (Class::I128, ""),
+            Values::Arrow(_) => (Class::Opaque, AS_IT_IS),
+        };
+        let array = vector.clone().to_array(class);
+        (Field::new(name, array.data_type().clone(), true), array)
+    };
+    let (fields, arrays): (Vec<_>, _) = vectors.iter().map(column).unzip();
+    exec::batch(&Arc::new(Schema::new(fields)), arrays, rows)
+}
+
+/// The vectors that were packed.
+pub fn unpack(batch: &RecordBatch) -> Vec<Arc<Vector>> {
+    let vector = |(array, field): (&ArrayRef, &Arc<Field>)| match field.name() == AS_IT_IS {
+        true => Vector::of_arrow(array.clone()),
+        false => Vector::from_carrier(array),
+    };
+    batch.columns().iter().zip(batch.schema_ref().fields()).map(vector).map(Arc::new).collect()
+}
 
 impl Vector {
     /// An array in the carrier of any class.
@@ -62,22 +92,8 @@ impl Vector {
 
     /// The same values, fit to keep: text lets go of the bytes of rows that it does not have.
     pub fn detached(self: Arc<Self>) -> Arc<Vector> {
-        fn compact<T: ByteViewType>(array: &GenericByteViewArray<T>) -> Option<ArrayRef> {
-            let mut held_bytes = 0;
-            let limit_bytes = 2 * array.total_buffer_bytes_used();
-            let is_wasteful = array.data_buffers().iter().any(|buffer| {
-                held_bytes += buffer.len();
-                held_bytes > limit_bytes
-            });
-            is_wasteful.then(|| Arc::new(array.gc()) as ArrayRef)
-        }
         let Values::Arrow(array) = &self.values else { return self };
-        let compacted = match array.data_type() {
-            DataType::Utf8View => compact(array.as_string_view()),
-            DataType::BinaryView => compact(array.as_binary_view()),
-            _ => None,
-        };
-        compacted.map_or(self, |array| Arc::new(Vector::of_arrow(array)))
+        memory::compact(array).map_or(self, |array| Arc::new(Vector::of_arrow(array)))
     }
 
     fn null_buffer(&self) -> Option<NullBuffer> {

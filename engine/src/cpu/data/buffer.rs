@@ -67,6 +67,11 @@ impl<T: Pod> Buffer<T> {
         buffer
     }
 
+    /// The memory that it takes.
+    pub fn size_bytes(&self) -> usize {
+        size_of_val(&self.cells[..])
+    }
+
     /// Changes the length. New values are stale.
     pub fn set_len(&mut self, len: usize) {
         if len * size_of::<T>() > size_of_val(&self.cells[..]) {

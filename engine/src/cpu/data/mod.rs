@@ -11,6 +11,7 @@ mod stored;
 mod tests;
 mod vector;
 
+pub use arrays::{pack, unpack};
 pub use batch::{Batch, Marked, Picks, Slices};
 pub use buffer::Buffer;
 pub use lane::Lane;

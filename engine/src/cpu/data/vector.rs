@@ -69,6 +69,13 @@ impl Vector {
         )
     }
 
+    pub fn size_bytes(&self) -> u64 {
+        with_lanes!(&self.values, lanes => lanes.size_bytes() as u64,
+            Values::Bool(bits) => size_of_val(bits.words()) as u64,
+            Values::Arrow(array) => crate::memory::size_bytes(array),
+        )
+    }
+
     /// # Panics
     /// This and the next two, if the vector holds something else.
     pub fn lanes<T: Lane>(&self) -> &[T] {

@@ -87,7 +87,7 @@ impl Directory {
 
 /// A bitmap is tested several times faster than a hash table. It is chosen when it is no larger
 /// than one, or when it is small enough for the cache and there are probes to repay clearing it.
-fn suits_bitmap(range: Range, rows: usize, probe_rows: f64) -> bool {
+pub fn suits_bitmap(range: Range, rows: usize, probe_rows: f64) -> bool {
     const VALUES_PER_KEY: u128 = 64;
     const VALUES_PER_PROBE: f64 = 16.0;
     let repaid = ((probe_rows * VALUES_PER_PROBE) as u128).clamp(1 << 14, 1 << 26);

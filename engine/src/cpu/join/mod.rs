@@ -14,13 +14,14 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 
-use self::build::{Collector, JoinTable};
+use self::build::{Collector, JoinTable, Overflow};
 use super::data::{Batch, Mask, Vector};
 use super::expr::Program;
 use super::keys::{KeyCodec, KeyColumn};
-use super::pipeline::{Pipeline, Planned, Source, between_pipelines};
+use super::pipeline::{Output, Pipeline, Planned, Source, between_pipelines};
 use crate::Result;
 use crate::exec::Statement;
+use crate::memory::SpooledJoin;
 use crate::monitor::Stage;
 use crate::plan::{
     Callee, Class, Comparison, Expr, ExprOp, Field, Join, JoinKey, JoinKind, Node, Var,
@@ -73,10 +74,22 @@ pub fn plan(
     let plan = Arc::new(JoinPlan::new(node, join)?);
     let append = Pipeline::appender(node, statement);
     let (counters, statement) = (statement.nodes.counters(node.id, Stage::Main), statement.clone());
+    let (node, partitions) = (SpooledJoin::alone(node), probe.partitions);
+    let overflow =
+        Arc::new(Overflow { node, statement: statement.clone(), join: Default::default() });
     let open = async move {
-        let collectors =
-            build.open.await?.drain(&statement, &counters, || Collector::new(&plan)).await?;
+        let collect = || Collector::new(&plan, &overflow);
+        let collectors = build.open.await?.drain(&statement, &counters, collect).await?;
         let rows = collectors.iter().map(Collector::rows).sum();
+        if let Some(spooled) = overflow.join.get().cloned().transpose()? {
+            let hand_over =
+                |_: &Statement| collectors.into_iter().map(Collector::into_intake).collect();
+            let build: Vec<_> = between_pipelines(&statement, &counters, rows, hand_over).await?;
+            let probe = Output::new(probe, &overflow.node.inputs[0], &statement, counters);
+            let build = build.into_iter().flatten().collect();
+            let rows = spooled.finish(build, Arc::new(probe), partitions).await?;
+            return Ok(Pipeline::new(Source::foreign(&overflow.node, rows)));
+        }
         if rows == 0 && !plan.emits_unmatched_probe_rows() {
             return Ok(Pipeline::new(Source::Nothing));
         }
@@ -86,7 +99,7 @@ pub fn plan(
         pipeline.fanout = pipeline.fanout.saturating_mul(table.fanout());
         Ok(append(pipeline, Arc::new(table)))
     };
-    Ok(Planned { partitions: probe.partitions, open: open.boxed() })
+    Ok(Planned { partitions, open: open.boxed() })
 }
 
 impl JoinPlan {

@@ -5,6 +5,7 @@
 
 mod bits;
 mod codec;
+mod hasher;
 mod membership;
 mod partition;
 mod table;
@@ -14,6 +15,7 @@ mod tests;
 pub(crate) use bits::with_keys;
 pub use bits::{KeyBits, integer_range};
 pub use codec::{KeyCodec, KeyColumn};
+pub use hasher::KeyHasher;
 pub use partition::Partitions;
 pub use table::{KeyList, KeyTable, byte_keys, digests, hash_keys, prefetch_string};
 

@@ -95,6 +95,13 @@ impl KeyList {
         }
     }
 
+    pub fn size_bytes(&self) -> usize {
+        match self {
+            KeyList::Integers(keys) => keys.size_bytes(),
+            KeyList::Bytes(keys) => keys.allocated_size(),
+        }
+    }
+
     pub fn finish(self) -> Vector {
         match self {
             KeyList::Integers(keys) => Vector::of(keys, None),
@@ -146,6 +153,10 @@ impl KeyTable {
 
     pub fn len(&self) -> usize {
         self.keys.len()
+    }
+
+    pub fn size_bytes(&self) -> usize {
+        size_of_val(&self.slots[..]) + self.keys.size_bytes()
     }
 
     pub fn into_keys(self) -> KeyList {

@@ -1,5 +1,6 @@
 //! One worker's rows and time, added up privately and reported once a time slice.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -51,10 +52,8 @@ impl Meters {
         self.accounts[account].rows += rows as u64;
     }
 
-    /// Counts a chunk for `first` and every step after it.
-    pub fn count_chunk(&mut self, first: usize) {
-        let sink = self.accounts.len() - 1;
-        self.accounts[first..sink].iter_mut().for_each(|account| account.chunks += 1);
+    pub fn count_chunk(&mut self, accounts: RangeInclusive<usize>) {
+        self.accounts[accounts].iter_mut().for_each(|account| account.chunks += 1);
     }
 
     pub fn report(&mut self) {

@@ -56,6 +56,11 @@ pub struct Planned {
 pub trait Operator: Send + Sync {
     fn start(self: Arc<Self>) -> Box<dyn Step>;
 
+    /// Whether each batch that it emits counts as a chunk, and not each that the source started.
+    fn packs_chunks(&self) -> bool {
+        false
+    }
+
     /// Whether it emits more rows once every worker has passed it all of theirs.
     fn has_remainder(&self) -> bool {
         false
@@ -78,6 +83,11 @@ pub trait Step: Send {
     }
 
     fn resume(&mut self) -> Result<Marked> {
+        Ok(Marked::default())
+    }
+
+    /// The rows that it has held back, once no more will come.
+    fn flush(&mut self) -> Result<Marked> {
         Ok(Marked::default())
     }
 }

@@ -12,7 +12,7 @@ use super::{Planned, Sink};
 use crate::Result;
 use crate::cpu::data::{Marked, Vector};
 use crate::exec::{self, BatchStream, Producer, Statement};
-use crate::monitor::{Counters, Stage};
+use crate::monitor::Counters;
 use crate::plan::{Class, Node, Var};
 
 /// A batch leaves once it has this many rows, or at the end of a time slice.
@@ -29,9 +29,13 @@ pub struct Output {
 }
 
 impl Output {
-    pub fn new(planned: Planned, node: &Node, statement: &Arc<Statement>) -> Output {
+    pub fn new(
+        planned: Planned,
+        node: &Node,
+        statement: &Arc<Statement>,
+        counters: Arc<Counters>,
+    ) -> Output {
         let Planned { partitions, open } = planned;
-        let counters = statement.nodes.counters(node.id, Stage::Main);
         let statement = statement.clone();
         let crew = async move { Ok(Arc::new(Crew::apart(open.await?, partitions, &statement))) };
         let columns = node.output.iter().map(|field| (field.var, field.class())).collect();

@@ -116,12 +116,15 @@ impl Worker {
                     return Ok(true);
                 };
                 if read.starts_chunk {
-                    self.meters.count_chunk(Meters::SOURCE);
+                    self.count_chunk(Meters::SOURCE);
                 }
                 self.forward(read.batch.into(), Meters::SOURCE, sink)?;
             }
             Phase::Leaving(stage) if stage == self.steps.len() => return Ok(false),
-            Phase::Leaving(stage) => self.phase = self.leave(stage).await,
+            Phase::Leaving(stage) => match self.steps[stage].flush()? {
+                held if held.rows() > 0 => self.forward(held, stage + 1, sink)?,
+                _ => self.phase = self.leave(stage).await,
+            },
             Phase::Remainder(stage) => {
                 match self.crew.pipeline.stages[stage].operator.remainder() {
                     Some(batch) => self.forward(batch.into(), stage + 1, sink)?,
@@ -148,7 +151,7 @@ impl Worker {
         }
         let is_last = self.crew.feeding[stage].fetch_sub(1, Ordering::AcqRel) == 1;
         if is_last {
-            self.meters.count_chunk(stage + 1);
+            self.count_chunk(stage + 1);
         }
         match &self.crew.barrier {
             Some(barrier) => {
@@ -159,6 +162,13 @@ impl Worker {
             None if is_last => Phase::Remainder(stage),
             None => Phase::Leaving(stage + 1),
         }
+    }
+
+    /// Counts a chunk for `first` and the steps after it, as far as one that makes its own.
+    fn count_chunk(&mut self, first: usize) {
+        let later = self.crew.pipeline.stages[first..].iter();
+        let passing = later.take_while(|stage| !stage.operator.packs_chunks()).count();
+        self.meters.count_chunk(first..=first + passing);
     }
 
     /// Takes a batch that `account` has just emitted through all that follows it.
@@ -174,6 +184,9 @@ impl Worker {
                 batch.retain(&stage.output);
                 if stage.refines_facts {
                     batch = batch.select().into();
+                }
+                if batch.rows() > 0 && stage.operator.packs_chunks() {
+                    self.count_chunk(account);
                 }
             }
             self.meters.lap(account, batch.rows());

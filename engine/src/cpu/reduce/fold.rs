@@ -64,6 +64,11 @@ impl Fold {
         is_number.then(|| with_lane!(self.class(), T => size_of::<T>()))
     }
 
+    /// Whether one group's state grows with its rows.
+    pub fn keeps_rows(&self) -> bool {
+        matches!(self, Fold::Hosted(hosted) if hosted.keeps_rows)
+    }
+
     /// How many vectors [`Self::save`] returns.
     pub fn saved_vectors(&self) -> usize {
         if let Fold::Hosted(hosted) = self { hosted.state_columns() } else { 1 }
@@ -178,6 +183,28 @@ impl Fold {
         }
     }
 
+    /// Merges into each of the `extending` groups, in turn, the one before it. Only for a state
+    /// that is a number.
+    pub fn extend(&self, state: &mut State, groups: usize, extending: &[u32]) {
+        fn each<T: Copy>(all: &mut [T], extending: &[u32], merge: impl Fn(T, T) -> T) {
+            for group in extending.iter().map(|&group| group as usize) {
+                all[group] = merge(all[group - 1], all[group]);
+            }
+        }
+        self.grow(state, groups);
+        match (self, state) {
+            (Fold::Sum(Class::F64), State::Numbers(Values::I64(sums))) => {
+                each(bytemuck::cast_slice_mut(sums), extending, |a: f64, b| a + b)
+            }
+            (_, State::Numbers(values)) => with_lanes!(values, all => match self {
+                Fold::Extreme { is_min: true, .. } => each(all, extending, Ord::min),
+                Fold::Extreme { is_min: false, .. } => each(all, extending, Ord::max),
+                _ => each(all, extending, Lane::wrapping_add),
+            }),
+            _ => debug_assert!(extending.is_empty()),
+        }
+    }
+
     /// The state of `groups` groups, to be merged.
     pub fn save(&self, state: State, groups: usize) -> Result<Vec<Vector>> {
         match (self, state) {
@@ -203,6 +230,18 @@ impl Fold {
 }
 
 impl State {
+    /// This may take time in proportion to the groups.
+    pub fn size_bytes(&self) -> usize {
+        match self {
+            State::Numbers(values) => with_lanes!(values, all => all.size_bytes()),
+            State::Texts(texts) => {
+                size_of_val(&texts[..])
+                    + texts.iter().flatten().map(String::capacity).sum::<usize>()
+            }
+            State::Hosted(state) => state.size(),
+        }
+    }
+
     /// The state of a [`Fold::Count`].
     pub fn counts(&self) -> Option<&[i64]> {
         if let State::Numbers(Values::I64(counts)) = self { Some(counts) } else { None }

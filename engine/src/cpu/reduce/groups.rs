@@ -15,6 +15,9 @@ pub struct Groups {
     states: Vec<State>,
     /// The fold that counts every row added, if there is one.
     row_count: Option<usize>,
+    /// The size of the states that take long to measure, and the rows added since they were.
+    measured_bytes: usize,
+    unmeasured_rows: usize,
 }
 
 /// Only `Single`, `Hashed` and a `Direct` without copies give a key just one number.
@@ -87,11 +90,37 @@ impl Numbering {
 impl Groups {
     pub fn new(grouping: &Arc<Grouping>, numbering: Numbering) -> Result<Groups> {
         let states = grouping.folds.iter().map(|fold| fold.start()).collect::<Result<_>>()?;
-        Ok(Groups { grouping: grouping.clone(), numbering, states, row_count: None })
+        Ok(Groups {
+            grouping: grouping.clone(),
+            numbering,
+            states,
+            row_count: None,
+            measured_bytes: 0,
+            unmeasured_rows: 0,
+        })
     }
 
     pub fn len(&self) -> usize {
         self.numbering.len()
+    }
+
+    /// A little out of date where a state is not a number.
+    pub fn size_bytes(&mut self) -> u64 {
+        let size_of_states = |are_numbers: bool| -> usize {
+            let states = self.states.iter();
+            let own = states.filter(|state| matches!(state, State::Numbers(_)) == are_numbers);
+            own.map(State::size_bytes).sum()
+        };
+        if self.unmeasured_rows >= self.len() / 4 {
+            (self.measured_bytes, self.unmeasured_rows) = (size_of_states(false), 0);
+        }
+        let numbering_bytes = match &self.numbering {
+            Numbering::Single => 0,
+            Numbering::Direct(direct) => direct.is_used.size_bytes(),
+            Numbering::Runs(keys) => keys.size_bytes(),
+            Numbering::Hashed(table) => table.size_bytes(),
+        };
+        (numbering_bytes + size_of_states(true) + self.measured_bytes) as u64
     }
 
     pub fn is_hashed(&self) -> bool {
@@ -101,6 +130,7 @@ impl Groups {
     /// Only a direct-indexed table can be told which rows are `kept`.
     fn assign(&mut self, keys: &Vector, kept: Option<&Mask>) -> Option<Buffer<u32>> {
         debug_assert!(kept.is_none() || matches!(self.numbering, Numbering::Direct(_)));
+        self.unmeasured_rows += keys.len();
         Some(match &mut self.numbering {
             Numbering::Single => return None,
             Numbering::Runs(list) => list.add_runs(keys),

@@ -12,6 +12,7 @@ use crate::Result;
 use crate::cpu::data::{BATCH_ROWS, Slices};
 use crate::cpu::keys::{KeyTable, Partitions, SLAB_ROWS, integer_range};
 use crate::exec::{Cancellation, Statement};
+use crate::memory::Reservation;
 use crate::plan::Range;
 
 pub struct Merge {
@@ -23,6 +24,7 @@ pub struct Merge {
     next: AtomicUsize,
     threads: usize,
     cancellation: Cancellation,
+    _reservation: Reservation,
 }
 
 #[derive(Clone, Copy)]
@@ -48,6 +50,7 @@ impl Merge {
     pub(super) fn new(
         grouping: Arc<Grouping>,
         partials: Vec<Partial>,
+        reservation: Reservation,
         statement: &Statement,
     ) -> Result<Merge> {
         let rows: usize = partials.iter().map(|partial| partial[0].len()).sum();
@@ -79,7 +82,16 @@ impl Merge {
             }
         });
         let (partials, threads) = (partials.collect::<Result<_>>()?, statement.threads);
-        Ok(Merge { grouping, partials, split, partitions, next: 0.into(), threads, cancellation })
+        Ok(Merge {
+            grouping,
+            partials,
+            split,
+            partitions,
+            next: 0.into(),
+            threads,
+            cancellation,
+            _reservation: reservation,
+        })
     }
 
     pub fn workers(&self) -> usize {
@@ -103,15 +115,9 @@ impl Merge {
         if groups.len() == 0 {
             return Ok(Some(Slices::default()));
         }
-        let Grouping { codec, key_vars, outcomes, .. } = &*self.grouping;
-        let values = groups.into_values()?;
-        let (keys, folded) = (&values[0], &values[1..]);
-        let mut columns: Vec<_> =
-            key_vars.iter().copied().zip(codec.decode(keys.clone())?).collect();
-        for outcome in outcomes {
-            columns.push((outcome.var(), outcome.compute(folded)?));
-        }
-        Ok(Some(Slices::new(columns, keys.len())))
+        let columns = self.grouping.results(groups)?;
+        let rows = columns[0].len();
+        Ok(Some(Slices::new(self.grouping.vars().zip(columns).collect(), rows)))
     }
 
     fn numbering(&self, partition: usize) -> Numbering {

@@ -11,21 +11,25 @@ mod groups;
 mod merge;
 mod partial;
 mod result;
+mod spooled;
 
 use std::sync::Arc;
 
 use futures::FutureExt;
 
+pub use fold::{Fold, Rows, State};
 pub use merge::Merge;
+pub use result::Outcome;
 
-use self::fold::Fold;
-use self::partial::{Feed, Intake, Partial, Reducer};
-use self::result::Outcome;
+use self::groups::Groups;
+use self::partial::{Feed, Intake, Partials, Reducer};
+use super::data::Vector;
 use super::expr::Program;
 use super::keys::{KeyCodec, KeyColumn};
 use super::pipeline::{Pipeline, Planned, Source, between_pipelines};
 use crate::Result;
 use crate::exec::Statement;
+use crate::memory::Partitioner;
 use crate::monitor::{Counters, Stage};
 use crate::plan::{Expr, Field, Node, Reduce, Var};
 
@@ -58,15 +62,18 @@ pub fn plan(
     let (counters, statement) = (statement.nodes.counters(node.id, Stage::Main), statement.clone());
     let open = async move {
         let mut fed = take_in(input.open.await?, &intake, &statement, &counters).await?;
-        let mut partials = fed.split_off(distinct.len()).concat();
+        let mut partials = fed.split_off(distinct.len()).pop().unwrap_or_default();
         for ((values, onward), found) in distinct.into_iter().zip(fed) {
             // These groups are not rows of the node, but their time is its own.
             let inner = Arc::<Counters>::default();
-            let groups = merged(values, found, &statement, &inner).await?;
-            partials.extend(take_in(groups, &onward, &statement, &counters).await?.concat());
+            let groups =
+                merged(values, found, statement.threads, &statement, &counters, &inner).await?;
+            partials.extend(
+                take_in(groups, &onward, &statement, &counters).await?.into_iter().flatten(),
+            );
             counters.add_time(inner.read().time);
         }
-        merged(grouping, partials, &statement, &counters).await
+        merged(grouping, partials, partitions, &statement, &counters, &counters).await
     };
     Ok(Planned { partitions, open: open.boxed() })
 }
@@ -77,25 +84,45 @@ async fn take_in(
     intake: &Arc<Intake>,
     statement: &Arc<Statement>,
     counters: &Arc<Counters>,
-) -> Result<Vec<Vec<Partial>>> {
-    let mut fed = vec![Vec::new(); intake.feeds.len()];
-    for reducer in pipeline.drain(statement, counters, || Reducer::new(intake)).await? {
-        fed.iter_mut().zip(reducer.into_partials()).for_each(|(all, own)| all.extend(own));
+) -> Result<Vec<Vec<Partials>>> {
+    let mut fed: Vec<_> = intake.feeds.iter().map(|_| Vec::new()).collect();
+    for reducer in
+        pipeline.drain(statement, counters, || Reducer::new(intake, statement, counters)).await?
+    {
+        fed.iter_mut().zip(reducer.into_partials()).for_each(|(all, own)| all.push(own));
     }
     Ok(fed)
 }
 
-/// The pipeline that starts with the groups of `partials`.
+/// The pipeline that starts with the groups of every worker's partials, whose rows go to `emitted`.
 async fn merged(
     grouping: Arc<Grouping>,
-    partials: Vec<Partial>,
+    mut workers: Vec<Partials>,
+    partitions: usize,
     statement: &Arc<Statement>,
     counters: &Arc<Counters>,
+    emitted: &Arc<Counters>,
 ) -> Result<Pipeline> {
-    let rows = partials.iter().map(|partial| partial[0].len()).sum();
-    let partition = move |statement: &Statement| Merge::new(grouping, partials, statement);
+    let rows = workers.iter().flat_map(|own| &own.held).map(|partial| partial[0].len()).sum();
+    if workers.iter().any(|own| own.partitioner.is_some()) {
+        let finish = move |_: &Statement| {
+            workers.iter_mut().try_for_each(Partials::spool)?;
+            Partitioner::finish(workers.into_iter().filter_map(|own| own.partitioner))
+        };
+        let piles = between_pipelines(statement, counters, rows, finish).await?;
+        let source =
+            spooled::source(grouping, piles, partitions, statement, counters, emitted.clone());
+        return Ok(Pipeline::new(source));
+    }
+    let (mut partials, mut reservation) = (Vec::new(), statement.memory.reservation());
+    for own in workers {
+        partials.extend(own.held);
+        reservation.absorb(own.reservation);
+    }
+    let partition =
+        move |statement: &Statement| Merge::new(grouping, partials, reservation, statement);
     let merge = between_pipelines(statement, counters, rows, partition).await?;
-    Ok(Pipeline::new(Source::Groups(Arc::new(merge), counters.clone())))
+    Ok(Pipeline::new(Source::Groups(Arc::new(merge), emitted.clone())))
 }
 
 /// The folds that read one stream of rows, and the values that they need of it.
@@ -180,6 +207,18 @@ fn as_columns(exprs: &[Expr]) -> Vec<Expr> {
 }
 
 impl Grouping {
+    /// The names of the keys, then of the aggregates.
+    fn vars(&self) -> impl Iterator<Item = Var> {
+        self.key_vars.iter().copied().chain(self.outcomes.iter().map(Outcome::var))
+    }
+
+    /// The columns of [`Self::vars`], for one or more groups.
+    fn results(&self, groups: Groups) -> Result<Vec<Arc<Vector>>> {
+        let values = groups.into_values()?;
+        let outcomes = self.outcomes.iter().map(|outcome| outcome.compute(&values[1..]));
+        self.codec.decode(values[0].clone())?.into_iter().map(Ok).chain(outcomes).collect()
+    }
+
     fn new(
         keys: &[Expr],
         key_vars: Vec<Var>,

@@ -5,17 +5,31 @@
 
 use std::sync::Arc;
 
-use super::Grouping;
 use super::groups::{Groups, Numbering};
+use super::{Grouping, spooled};
 use crate::Result;
 use crate::cpu::data::{Marked, Vector};
 use crate::cpu::expr::{Effort, Program};
 use crate::cpu::keys::{KeyList, KeyTable, with_keys};
 use crate::cpu::pipeline::Sink;
+use crate::exec::Statement;
+use crate::memory::{Partitioner, Reservation};
+use crate::monitor::Counters;
 use crate::plan::Range;
 
 /// Keys, then what each fold saved for them.
 pub type Partial = Vec<Arc<Vector>>;
+
+/// One worker's partials for one grouping: held while the budget allows, and from then on partitioned.
+pub struct Partials {
+    pub held: Vec<Partial>,
+    held_bytes: u64,
+    /// For those, and for the tables that are open.
+    pub reservation: Reservation,
+    pub partitioner: Option<Partitioner>,
+    statement: Arc<Statement>,
+    counters: Arc<Counters>,
+}
 
 /// What a pipeline's rows are reduced into.
 pub struct Intake {
@@ -42,7 +56,9 @@ struct Tables {
     main: Option<Groups>,
     /// For batches in key order, and for all while hashing gains nothing.
     runs: Option<Groups>,
-    partials: Vec<Partial>,
+    partials: Partials,
+    /// What the tables may take when the budget has nothing to spare.
+    room_bytes: u64,
     /// The rows that were not in key order.
     scattered_rows: usize,
     hashed_rows: usize,
@@ -69,7 +85,8 @@ impl Intake {
         const FOLD_COST: usize = 4;
         let is_direct = |feed: &Feed| {
             let (grouping, codec) = (&feed.grouping, &feed.grouping.codec);
-            !codec.is_empty() && codec.range().is_some_and(|range| suits_direct(grouping, range, 0))
+            !codec.is_empty()
+                && codec.range().is_some_and(|range| suits_direct(grouping, range, 0, 0))
         };
         let folds: usize = self.feeds.iter().map(|feed| feed.folds.len() + 1).sum();
         !self.feeds.iter().all(is_direct)
@@ -78,20 +95,33 @@ impl Intake {
 }
 
 /// Whether a direct-indexed table is best for keys in `range`, after this many rows.
-fn suits_direct(grouping: &Grouping, range: Range, rows: usize) -> bool {
-    let is_repaid = range.span() <= SMALL_SPAN.max(SLOTS_PER_ROW * rows as u128);
-    is_repaid
-        && grouping
-            .slot_bytes()
-            .is_some_and(|bytes| range.span() * bytes as u128 <= MAX_DIRECT_BYTES)
+fn suits_direct(grouping: &Grouping, range: Range, rows: usize, room_bytes: u64) -> bool {
+    let is_repaid = range.span() <= SLOTS_PER_ROW * rows as u128;
+    let max_bytes = MAX_DIRECT_BYTES.min((room_bytes / 2).into());
+    grouping.slot_bytes().is_some_and(|bytes| {
+        range.span() <= SMALL_SPAN || is_repaid && range.span() * bytes as u128 <= max_bytes
+    })
 }
 
 impl Reducer {
-    pub fn new(intake: &Arc<Intake>) -> Reducer {
+    pub fn new(
+        intake: &Arc<Intake>,
+        statement: &Arc<Statement>,
+        counters: &Arc<Counters>,
+    ) -> Reducer {
         let tables = |_| Tables {
             main: None,
             runs: None,
-            partials: Vec::new(),
+            partials: Partials {
+                held: Vec::new(),
+                held_bytes: 0,
+                reservation: statement.memory.reservation(),
+                partitioner: None,
+                statement: statement.clone(),
+                counters: counters.clone(),
+            },
+            room_bytes: statement.memory.room_bytes()
+                / (statement.threads * intake.feeds.len()) as u64,
             scattered_rows: 0,
             hashed_rows: 0,
             max_hashed_groups: CACHED_GROUPS,
@@ -101,7 +131,7 @@ impl Reducer {
     }
 
     /// For each feed.
-    pub fn into_partials(self) -> impl Iterator<Item = Vec<Partial>> {
+    pub fn into_partials(self) -> impl Iterator<Item = Partials> {
         self.tables.into_iter().map(|tables| tables.partials)
     }
 }
@@ -120,6 +150,7 @@ impl Sink for Reducer {
                 &feed.folds,
                 &values,
             )?;
+            tables.keep_to_budget()?;
         }
         Ok(())
     }
@@ -128,12 +159,62 @@ impl Sink for Reducer {
         for Tables { main, runs, partials, .. } in &mut self.tables {
             retire(main, partials)?;
             retire(runs, partials)?;
+            if !partials.reserve(0)? && !partials.held.is_empty() {
+                partials.spool()?;
+                partials.reservation.resize(0)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Partials {
+    /// Tries to reserve for those held and for tables of that size, which are copied when they grow.
+    fn reserve(&mut self, table_bytes: u64) -> Result<bool> {
+        self.reservation.try_resize(self.held_bytes + table_bytes + table_bytes / 2)
+    }
+
+    fn add(&mut self, partial: Partial) -> Result<()> {
+        if let Some(partitioner) = &mut self.partitioner {
+            return spooled::partition(partial, partitioner);
+        }
+        self.held_bytes += partial.iter().map(|vector| vector.size_bytes()).sum::<u64>();
+        self.held.push(partial);
+        Ok(())
+    }
+
+    pub fn spool(&mut self) -> Result<()> {
+        if self.partitioner.is_none() {
+            self.partitioner = Some(Partitioner::new(0, &self.statement, &self.counters)?);
+        }
+        for partial in std::mem::take(&mut self.held) {
+            let size_bytes: u64 = partial.iter().map(|vector| vector.size_bytes()).sum();
+            self.held_bytes -= size_bytes;
+            self.reservation.resize(self.reservation.size_bytes().saturating_sub(size_bytes))?;
+            self.add(partial)?;
         }
         Ok(())
     }
 }
 
 impl Tables {
+    fn keep_to_budget(&mut self) -> Result<()> {
+        let open = [&mut self.main, &mut self.runs].into_iter().flatten();
+        let mut table_bytes = open.map(Groups::size_bytes).sum();
+        if self.partials.reserve(table_bytes)? {
+            return Ok(());
+        }
+        if self.partials.held_bytes + table_bytes > self.room_bytes {
+            self.partials.spool()?;
+        }
+        if table_bytes > self.room_bytes {
+            self.start_over()?;
+            retire(&mut self.runs, &mut self.partials)?;
+            table_bytes = 0;
+        }
+        self.partials.reservation.resize(self.partials.held_bytes + table_bytes)
+    }
+
     /// The table for a batch with these keys.
     fn choose(&mut self, grouping: &Arc<Grouping>, keys: &Vector) -> Result<&mut Groups> {
         if grouping.codec.is_empty() {
@@ -145,8 +226,8 @@ impl Tables {
             return self.runs(grouping);
         }
         self.scattered_rows += keys.len();
-        if let Some(range) =
-            range.filter(|&range| suits_direct(grouping, range, self.scattered_rows))
+        if let Some(range) = range
+            .filter(|&range| suits_direct(grouping, range, self.scattered_rows, self.room_bytes))
         {
             if self.main.as_ref().is_some_and(Groups::is_hashed) {
                 retire(&mut self.main, &mut self.partials)?;
@@ -170,14 +251,18 @@ impl Tables {
     /// merge as they are. The next try gets a larger table: once one holds all the keys, the
     /// partials stop growing with the input.
     fn retire_if_full(&mut self) -> Result<()> {
-        let groups = self.main.as_ref().map_or(0, Groups::len);
-        if groups < self.max_hashed_groups {
+        if self.main.as_ref().map_or(0, Groups::len) < self.max_hashed_groups {
             return Ok(());
         }
+        self.max_hashed_groups = MAX_HASHED_GROUPS.min(4 * self.max_hashed_groups);
+        self.start_over()
+    }
+
+    fn start_over(&mut self) -> Result<()> {
+        let groups = self.main.as_ref().map_or(0, Groups::len);
         if self.hashed_rows < 2 * groups {
             self.unhashed_rows = 16 * groups;
         }
-        self.max_hashed_groups = MAX_HASHED_GROUPS.min(4 * self.max_hashed_groups);
         self.hashed_rows = 0;
         retire(&mut self.main, &mut self.partials)
     }
@@ -203,7 +288,6 @@ fn open<'a>(
     }
 }
 
-fn retire(table: &mut Option<Groups>, partials: &mut Vec<Partial>) -> Result<()> {
-    partials.extend(table.take().map(Groups::into_partial).transpose()?);
-    Ok(())
+fn retire(table: &mut Option<Groups>, partials: &mut Partials) -> Result<()> {
+    table.take().map_or(Ok(()), |groups| partials.add(groups.into_partial()?))
 }

@@ -4,6 +4,7 @@
 //! still residuals, and every node passes on every column. `optimize` does the rest.
 
 mod expr;
+mod frame;
 mod join;
 mod leaf;
 mod reduce;

@@ -1,31 +1,54 @@
 //! Window functions. Their arguments and keys become columns first.
 
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::ScalarValue;
-use datafusion::logical_expr::expr::{NullTreatment, WindowFunction};
-use datafusion::logical_expr::function::WindowUDFFieldArgs;
-use datafusion::logical_expr::{
-    self as logical, WindowFrameBound, WindowFrameUnits, WindowFunctionDefinition as Definition,
-};
+use datafusion::logical_expr::expr::{self as written, NullTreatment};
+use datafusion::logical_expr::{self as logical, WindowFunctionDefinition as Definition};
 
-use super::{Converter, Relation, Scope, literal};
-use crate::borrowed::exact;
-use crate::plan::types::{self, MAX_PRECISION, digits};
+use super::frame::{self, exclusion_of};
+use super::{Converter, Relation, Scope};
 use crate::plan::{
-    Comparison, Expr, Facts, Field, FrameBound, FrameUnits, Node, Op, Range, SortKey, Window,
-    WindowCall,
+    Aggregate, AggregateFunction, Comparison, Exclusion, Expr, Facts, Field, Frame, FrameBound,
+    Node, Op, Range, SortKey, Window, WindowCall, WindowFunction,
 };
-use crate::sql::semantics::aggregate::{average_type, sum_type};
-use crate::sql::semantics::cast::{canonical, cast, unify};
-use crate::sql::semantics::compare::normalized;
-use crate::sql::semantics::fold;
-use crate::sql::semantics::function::{coerce, fields};
+use crate::sql::semantics::aggregate::{Aggregates, Written};
+use crate::sql::semantics::compare::{by_length, normalized};
+use crate::sql::semantics::window::{self, Primitives};
 use crate::{Error, Result};
 
-fn add_window(input: Node, window: Window) -> Node {
-    let mut output = input.output.clone();
-    output.extend(window.calls.iter().map(|call| call.result.clone()));
-    Node::new(Op::Window(window), vec![input], output)
+/// Columns to compute, then the windows that read them.
+#[derive(Default)]
+struct Layer {
+    computed: Vec<(Field, Expr)>,
+    windows: Vec<Window>,
+}
+
+impl Layer {
+    fn add(&mut self, mut window: Window) {
+        let same_keys = |known: &&mut Window| {
+            known.partition == window.partition && known.order == window.order
+        };
+        match self.windows.iter_mut().find(same_keys) {
+            Some(known) => known.calls.append(&mut window.calls),
+            None => self.windows.push(window),
+        }
+    }
+
+    fn over(self, input: Node) -> Node {
+        self.windows.into_iter().fold(input.transform(self.computed), |input, window| {
+            let mut output = input.output.clone();
+            output.extend(window.calls.iter().map(|call| call.result.clone()));
+            Node::new(Op::Window(window), vec![input], output)
+        })
+    }
+}
+
+/// Lowers one call, by adding to the window that it is over.
+struct Lowering<'a, 'b> {
+    converter: &'a mut Converter<'b>,
+    /// The second is for DISTINCT aggregates, which read what the first has numbered.
+    layers: &'a mut [Layer; 2],
+    window: Window,
+    max_rows: i128,
 }
 
 impl Converter<'_> {
@@ -47,91 +70,77 @@ impl Converter<'_> {
             None => Expr::null(DataType::Null),
         };
         let mut values: Vec<Expr> = passed.map(value).collect();
-        let (mut computed, mut windows) = (Vec::new(), Vec::<Window>::new());
+        let mut layers: [Layer; 2] = Default::default();
         for written in &plan.window_expr {
             let logical::Expr::WindowFunction(written) = written.clone().unalias() else {
                 return Err(Error::unsupported(format!("{written} as a window function")));
             };
-            let (mut window, value) = self.one_call(&written, scope, &mut computed)?;
-            values.push(value);
-            let same_keys = |known: &&mut Window| {
-                known.partition == window.partition && known.order == window.order
-            };
-            match windows.iter_mut().find(same_keys) {
-                Some(known) => known.calls.append(&mut window.calls),
-                None => windows.push(window),
-            }
+            values.push(self.one_call(&written, scope, &mut layers, input.max_rows)?);
         }
-        let windowed = input.map_node(|node| {
-            windows.into_iter().fold(self.attach(node).transform(computed), add_window)
-        });
+        let windowed = input
+            .map_node(|node| layers.into_iter().fold(self.attach(node), |rows, it| it.over(rows)));
         let names = plan.schema.fields().iter().map(|field| field.name().clone());
         Ok(self.project(windowed, names.zip(values).collect()))
     }
 
     fn one_call(
         &mut self,
-        written: &WindowFunction,
+        call: &written::WindowFunction,
         scope: Scope,
-        computed: &mut Vec<(Field, Expr)>,
-    ) -> Result<(Window, Expr)> {
-        let params = &written.params;
-        let (function, args, raw_type, shown_type) =
-            resolve(&written.fun, self.exprs(&params.args, scope)?)?;
-        let mut partition = self.exprs(&params.partition_by, scope)?;
-        partition.extend(scope.domain.iter().map(Field::expr));
-        let filter = self.aggregate_filter(params.filter.as_deref(), scope)?;
-        let mut order = self.sort_keys(&params.order_by, scope, computed)?;
-        // A bound that overflows the key's type would be taken for no bound at all.
-        let is_offset = |bound: &WindowFrameBound| {
-            !bound.is_unbounded() && *bound != WindowFrameBound::CurrentRow
-        };
-        let frame = &params.window_frame;
-        if let [(key, field)] = order.as_mut_slice()
-            && frame.units == WindowFrameUnits::Range
-            && (is_offset(&frame.start_bound) || is_offset(&frame.end_bound))
-            && let Some(wide) = widest(&field.data_type)
-        {
-            let value = self.expr(&params.order_by[0].expr, scope)?;
-            *field = self.column_of("order".to_owned(), cast(value, &wide)?, computed);
-            key.var = field.var;
+        layers: &mut [Layer; 2],
+        max_rows: i128,
+    ) -> Result<Expr> {
+        let params = &call.params;
+        let (mut partition, mut exclusion) = (Vec::new(), Exclusion::None);
+        for key in &params.partition_by {
+            match exclusion_of(key) {
+                Some(marked) => exclusion = marked,
+                None => partition.push(self.expr(key, scope)?),
+            }
         }
-        let mut column = |value| self.column_of("window".to_owned(), value, computed);
-        let partition = partition.into_iter().map(|key| column(normalized(key)).var).collect();
-        let filter = filter.map(|filter| column(filter).var);
-        let argument =
-            |arg: Expr| if arg.as_literal().is_some() { arg } else { column(arg).expr() };
-        let args = args.into_iter().map(argument).collect();
-
-        let (units, offset_type) = match (frame.units, order.first().map(|(_, key)| &key.data_type))
-        {
-            (WindowFrameUnits::Rows, _) => (FrameUnits::Rows, DataType::UInt64),
-            (WindowFrameUnits::Groups, _) => (FrameUnits::Groups, DataType::UInt64),
-            (_, Some(key)) if key.is_temporal() => (FrameUnits::Range, types::INTERVAL),
-            (_, key) => (FrameUnits::Range, key.cloned().unwrap_or(DataType::UInt64)),
-        };
-        let facts = Facts::of_type(&raw_type, true);
-        let result =
-            Field { var: self.vars.fresh(), name: function.clone(), data_type: raw_type, facts };
-        let value = match shown_type {
-            Some(shown) => cast(result.expr(), &shown)?,
-            None => canonical(result.expr())?,
-        };
-        let call = WindowCall {
-            function,
-            args,
-            filter,
+        partition.extend(scope.domain.iter().map(Field::expr));
+        let mut order = Vec::new();
+        for sort in &params.order_by {
+            order.push((self.expr(&sort.expr, scope)?, !sort.asc, sort.nulls_first));
+        }
+        let written = Written {
+            args: self.exprs(&params.args, scope)?,
             distinct: params.distinct,
+            filter: self.aggregate_filter(params.filter.as_deref(), scope)?,
+            order: Vec::new(),
             ignore_nulls: params.null_treatment == Some(NullTreatment::IgnoreNulls),
-            units,
-            bounds: [
-                bound(&frame.start_bound, &offset_type)?,
-                bound(&frame.end_bound, &offset_type)?,
-            ],
-            result,
         };
-        let order = order.into_iter().map(|(key, _)| key).collect();
-        Ok((Window { partition, order, calls: vec![call] }, value))
+
+        let window = Window { partition: Vec::new(), order: Vec::new(), calls: Vec::new() };
+        let mut lowering = Lowering { converter: self, layers, window, max_rows };
+        let key = order.first_mut().map(|(key, descending, _)| (key, *descending));
+        let [start, end] =
+            frame::bounds(&params.window_frame, key, &mut |it| lowering.column(it).var)?;
+        let frame = Frame { start, end, exclusion };
+        for key in partition.into_iter().filter(|key| key.as_literal().is_none()) {
+            let var = lowering.column(by_length(normalized(key))).var;
+            lowering.window.partition.push(var);
+        }
+        for (key, descending, nulls_first) in
+            order.into_iter().filter(|it| it.0.mentions_columns() || frame.columns().count() > 0)
+        {
+            let var = lowering.column(by_length(normalized(key))).var;
+            lowering.window.order.push(SortKey { var, descending, nulls_first });
+        }
+        let value = match &call.fun {
+            Definition::WindowUDF(function) => {
+                window::call(function.name(), written, frame, &mut lowering)?
+            }
+            Definition::AggregateUDF(function) => {
+                let vars = &mut lowering.converter.vars;
+                let mut aggregates = Aggregates::new(vars, max_rows, frame.may_be_empty());
+                let value = aggregates.call(function, written)?;
+                aggregates.list.into_iter().try_for_each(|one| lowering.aggregate(one, frame))?;
+                value
+            }
+        };
+        lowering.layers[0].add(lowering.window);
+        Ok(value)
     }
 
     /// Numbers the copies of each distinct row, from 1.
@@ -174,90 +183,98 @@ impl Converter<'_> {
         partition: &[Field],
         order: Vec<SortKey>,
     ) -> (Relation, Expr) {
-        let mut computed = Vec::new();
+        let mut layer = Layer::default();
         let key = |column: &Field| {
-            self.column_of("copy".to_owned(), normalized(column.expr()), &mut computed).var
+            let value = by_length(normalized(column.expr()));
+            self.column_of("copy".to_owned(), value, &mut layer.computed).var
         };
         let partition = partition.iter().chain(&input.domain).map(key).collect();
-        let facts =
-            Facts { nullable: false, range: Some(Range::new(0, input.max_rows)), dictionary: None };
-        let result = Field {
-            var: self.vars.fresh(),
-            name: "copy".to_owned(),
-            data_type: DataType::Int64,
-            facts,
-        };
-        let number = result.expr();
-        let call = WindowCall {
-            function: "row_number".to_owned(),
-            args: Vec::new(),
-            filter: None,
-            distinct: false,
-            ignore_nulls: false,
-            units: FrameUnits::Rows,
-            bounds: [FrameBound::Preceding(Expr::null(DataType::UInt64)), FrameBound::CurrentRow],
-            result,
-        };
-        let window = Window { partition, order, calls: vec![call] };
-        (input.map_node(|node| add_window(node.transform(computed), window)), number)
+        let call = self.rank(WindowFunction::RowNumber, input.max_rows);
+        let number = call.result.expr();
+        layer.add(Window { partition, order, calls: vec![call] });
+        (input.map_node(|node| layer.over(node)), number)
+    }
+
+    fn rank(&mut self, function: WindowFunction, max_rows: i128) -> WindowCall {
+        let range = Some(Range::new(1, max_rows.max(1)));
+        let facts = Facts { nullable: false, range, dictionary: None };
+        let (var, name) = (self.vars.fresh(), "rank".to_owned());
+        let result = Field { var, name, data_type: DataType::Int64, facts };
+        WindowCall { function, args: Vec::new(), frame: Frame::WHOLE, result }
     }
 }
 
-/// The function to run, its arguments, the type that it yields, and the type that SQL gives it
-/// if that is ours to say.
-fn resolve(
-    function: &Definition,
-    args: Vec<Expr>,
-) -> Result<(String, Vec<Expr>, DataType, Option<DataType>)> {
-    let mut args: Vec<Expr> = args.into_iter().map(normalized_argument).collect();
-    if let ("lag" | "lead", [value, _, default]) = (function.name(), args.as_mut_slice()) {
-        let mut both = unify(vec![value.clone(), default.clone()])?.into_iter().map(fold);
-        [value, default].into_iter().zip(&mut both).for_each(|(arg, unified)| *arg = unified);
-    }
-    if let (name @ ("sum" | "avg"), [argument]) = (function.name(), args.as_slice())
-        && argument.data_type.is_numeric()
-    {
-        let (function, shown) = match name {
-            "sum" => (exact::SUM, sum_type(&argument.data_type)),
-            _ => (exact::AVERAGE, average_type(&argument.data_type)),
+impl Lowering<'_, '_> {
+    fn aggregate(&mut self, aggregate: Aggregate, frame: Frame) -> Result<()> {
+        let Aggregate { mut function, args, distinct, result, checked } = aggregate;
+        let takes_literals = matches!(function, AggregateFunction::Borrowed { .. });
+        let argument = |(place, arg): (usize, Expr)| match arg.as_literal() {
+            Some(_) if takes_literals && place > 0 => arg,
+            _ => self.column(arg).expr(),
         };
-        let widest = widest(&argument.data_type).unwrap_or(DataType::Float64);
-        let raw_type = exact::result_type(function, &widest);
-        return Ok((
-            function.to_owned(),
-            vec![fold(cast(argument.clone(), &widest)?)],
-            raw_type,
-            shown,
-        ));
-    }
-    let name = function.name().to_owned();
-    let (result, args) = match function {
-        Definition::AggregateUDF(function) => {
-            let args = coerce(function.as_ref(), args)?;
-            (function.return_field(&fields(&args))?, args)
+        let mut args: Vec<Expr> = args.into_iter().enumerate().map(argument).collect();
+        if !distinct {
+            let function = WindowFunction::Aggregate { function, checked };
+            self.window.calls.push(WindowCall { function, args, frame, result });
+            return Ok(());
         }
-        Definition::WindowUDF(function) => {
-            let args = coerce(function.as_ref(), args)?;
-            (function.field(WindowUDFFieldArgs::new(&fields(&args), &name))?, args)
+        if frame.start != FrameBound::Partition || frame.exclusion != Exclusion::None {
+            return Err(Error::unsupported("DISTINCT over a frame whose start moves"));
         }
-    };
-    Ok((name, args, result.data_type().clone(), None))
+        // A frame that has any copy of a value has the first, so only that one counts.
+        let numbering = self.converter.rank(WindowFunction::RowNumber, self.max_rows);
+        let number = numbering.result.expr();
+        let (mut numbered, mut window) = (self.window.clone(), self.window.clone());
+        numbered.partition.extend(args.iter().filter_map(Expr::as_var));
+        if matches!(frame.end, FrameBound::Rows(_)) {
+            window.order.extend(number.as_var().map(|var| SortKey {
+                var,
+                descending: false,
+                nulls_first: false,
+            }));
+        }
+        self.layers[0].add(Window { calls: vec![numbering], ..numbered });
+        let is_first = number.compare(Comparison::Equal, Expr::integer(1));
+        let counted = match &mut function {
+            AggregateFunction::Borrowed { filtered, .. } => {
+                let filter = std::mem::replace(filtered, true).then(|| args.pop()).flatten();
+                Expr::all_of([is_first].into_iter().chain(filter))
+            }
+            _ => {
+                let value = args.swap_remove(0);
+                let null = Expr::null(value.data_type.clone());
+                Expr::case([(is_first, value)], null)
+            }
+        };
+        let computed = &mut self.layers[1].computed;
+        args.push(self.converter.column_of("window".to_owned(), counted, computed).expr());
+        let function = WindowFunction::Aggregate { function, checked };
+        self.layers[1]
+            .add(Window { calls: vec![WindowCall { function, args, frame, result }], ..window });
+        Ok(())
+    }
 }
 
-fn widest(exact: &DataType) -> Option<DataType> {
-    digits(exact).map(|(_, scale)| DataType::Decimal128(MAX_PRECISION, scale))
-}
+impl Primitives for Lowering<'_, '_> {
+    /// Calls that write the same key share its column, and so one sort.
+    fn column(&mut self, value: Expr) -> Field {
+        let computed = &mut self.layers[0].computed;
+        match computed.iter().find(|(_, known)| *known == value && !value.is_volatile()) {
+            Some((field, _)) => field.clone(),
+            None => self.converter.column_of("window".to_owned(), value, computed),
+        }
+    }
 
-/// MIN and MAX order floats by their bits.
-fn normalized_argument(argument: Expr) -> Expr {
-    if argument.as_literal().is_some() { argument } else { normalized(argument) }
-}
+    fn rank(&mut self, function: WindowFunction) -> Expr {
+        let call = self.converter.rank(function, self.max_rows);
+        self.window.calls.push_mut(call).result.expr()
+    }
 
-fn bound(written: &WindowFrameBound, offset_type: &DataType) -> Result<FrameBound> {
-    let offset = |offset: &ScalarValue| Ok::<_, Error>(fold(cast(literal(offset)?, offset_type)?));
-    Ok(match written {
-        WindowFrameBound::Preceding(rows) => FrameBound::Preceding(offset(rows)?),
-        WindowFrameBound::CurrentRow => FrameBound::CurrentRow,
-        WindowFrameBound::Following(rows) => FrameBound::Following(offset(rows)?),
-    })
+    fn pick(&mut self, function: WindowFunction, value: Expr, frame: Frame) -> Expr {
+        let value = self.column(value).expr();
+        let mut result = Field::of(self.converter.vars.fresh(), "picked", &value);
+        result.facts.nullable = true;
+        let call = WindowCall { function, args: vec![value], frame, result };
+        self.window.calls.push_mut(call).result.expr()
+    }
 }

@@ -27,6 +27,8 @@ pub const NEGATIVE: &str = "negative";
 pub const BIT_NOT: &str = "bit_not";
 /// `(value, label)`: the value, under a name that has the label in it.
 pub const LABELLED: &str = "labelled";
+/// `(word)`: stands for a frame's EXCLUDE among the keys of its partition.
+pub const FRAME_EXCLUSION: &str = "frame_exclusion";
 const MANY: usize = usize::MAX;
 
 const fn builtin(
@@ -74,6 +76,7 @@ pub static BUILTINS: &[Builtin] = &[
     builtin(&["atn2"], 2..=2, |a| call("atan2", a)),
     builtin(&["isnull"], 2..=2, |a| call("coalesce", a)),
     builtin(&["decode"], 3..=MANY, decode),
+    builtin(&[FRAME_EXCLUSION], 1..=1, |a| Ok(a[0].clone())),
     builtin(&["high_selectivity", "low_selectivity"], 1..=1, |a| condition(a[0].clone())),
     // The second argument is a TRY_CAST of the first, which `respell` supplies.
     builtin(&["iscastable"], 2..=2, |a| {

@@ -11,6 +11,7 @@ pub mod cast;
 pub mod compare;
 mod formats;
 pub mod function;
+pub mod window;
 
 use crate::cpu;
 use crate::plan::{Expr, ExprOp, Value};

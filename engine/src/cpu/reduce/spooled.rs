@@ -1,0 +1,120 @@
+//! The second phase of a Reduce whose partials did not fit: they come back a partition at a time.
+//!
+//! A partition is merged into one table. If even that outgrows its room, the table's groups are
+//! partitioned further, so many rows of few keys never are.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use futures::{StreamExt, TryFutureExt, stream};
+use parking_lot::Mutex;
+
+use super::Grouping;
+use super::groups::{Groups, Numbering};
+use super::partial::Partial;
+use crate::Result;
+use crate::cpu::data::{self, BATCH_ROWS};
+use crate::cpu::keys::{KeyTable, hash_keys};
+use crate::cpu::pipeline::Source;
+use crate::exec::{self, BatchStream, Statement};
+use crate::memory::{MAX_DEPTH, Partitioner, Pile, packed};
+use crate::monitor::Counters;
+
+/// Smaller partitions are merged together.
+const SMALL_PARTITION_BYTES: u64 = 256 << 10;
+
+pub fn partition(partial: Partial, partitioner: &mut Partitioner) -> Result<()> {
+    // In slices, which a buffer of any size can take.
+    let rows = partial[0].len();
+    for first in (0..rows).step_by(BATCH_ROWS) {
+        let own = first..rows.min(first + BATCH_ROWS);
+        let slice: Partial =
+            partial.iter().map(|vector| vector.slice(own.clone()).into()).collect();
+        partitioner.push(data::pack(&slice, own.len())?, &hash_keys(&slice[0]))?;
+    }
+    Ok(())
+}
+
+struct Merger {
+    grouping: Arc<Grouping>,
+    room_bytes: u64,
+    statement: Arc<Statement>,
+    counters: Arc<Counters>,
+}
+
+/// The groups of `piles`, whose rows go to `emitted`.
+pub fn source(
+    grouping: Arc<Grouping>,
+    piles: Vec<Pile>,
+    workers: usize,
+    statement: &Arc<Statement>,
+    counters: &Arc<Counters>,
+    emitted: Arc<Counters>,
+) -> Source {
+    let vars = grouping.vars().collect();
+    let room_bytes = statement.memory.room_bytes() / workers as u64;
+    let piles = Arc::new(Mutex::new(together(piles)));
+    let (statement, counters) = (statement.clone(), counters.clone());
+    let merger = Arc::new(Merger { grouping, room_bytes, statement: statement.clone(), counters });
+    let producer = exec::flow::counted(emitted, &statement, workers, move |_| {
+        let (merger, piles) = (merger.clone(), piles.clone());
+        let own = stream::iter(std::iter::from_fn(move || piles.lock().next()));
+        own.flat_map(move |pile| merger.clone().groups(pile, 1)).boxed()
+    });
+    Source::Foreign(producer, vars)
+}
+
+fn together(piles: Vec<Pile>) -> impl Iterator<Item = Pile> {
+    let piles = piles.into_iter().filter(|pile| pile.rows() > 0);
+    packed(piles, Pile::size_bytes, SMALL_PARTITION_BYTES).into_iter().map(Pile::from_iter)
+}
+
+impl Merger {
+    fn groups(self: Arc<Self>, pile: Pile, depth: u32) -> BatchStream {
+        let merged = async move {
+            let mut reservation = self.statement.memory.reservation();
+            let (mut groups, mut further) = (self.table()?, None);
+            for parked in pile.0 {
+                self.statement.cancellation.check()?;
+                self.counters.timed(|| {
+                    groups.merge(&data::unpack(&parked.load()?))?;
+                    // Its columns are copied once when it is emitted.
+                    reservation.resize(2 * groups.size_bytes())?;
+                    let can_split = groups.len() > 1 && depth < MAX_DEPTH;
+                    if reservation.size_bytes() > self.room_bytes && can_split {
+                        let full = std::mem::replace(&mut groups, self.table()?);
+                        self.hand_on(full, &mut further, depth)?;
+                    }
+                    Ok::<_, crate::Error>(())
+                })?;
+                tokio::task::yield_now().await;
+            }
+            if further.is_none() {
+                let batch = self.counters.timed(|| self.batch(groups))?;
+                return Ok(exec::holding(stream::iter([Ok(batch)]).boxed(), reservation));
+            }
+            self.hand_on(groups, &mut further, depth)?;
+            let piles = stream::iter(together(Partitioner::finish(further)?));
+            Ok(piles.flat_map(move |pile| self.clone().groups(pile, depth + 1)).boxed())
+        };
+        merged.try_flatten_stream().boxed()
+    }
+
+    fn table(&self) -> Result<Groups> {
+        let of_integers = self.grouping.codec.range().is_some();
+        Groups::new(&self.grouping, Numbering::Hashed(KeyTable::new(of_integers, 0)))
+    }
+
+    fn hand_on(&self, groups: Groups, further: &mut Option<Partitioner>, depth: u32) -> Result<()> {
+        let partitioner = match further {
+            Some(partitioner) => partitioner,
+            None => further.insert(Partitioner::new(depth, &self.statement, &self.counters)?),
+        };
+        partition(groups.into_partial()?, partitioner)
+    }
+
+    fn batch(&self, groups: Groups) -> Result<RecordBatch> {
+        let columns = self.grouping.results(groups)?;
+        data::pack(&columns, columns[0].len())
+    }
+}

@@ -1,0 +1,190 @@
+//! Sort and top-k. Each worker sorts its rows in runs, which it parks, and the run merger does the
+//! rest.
+
+mod order;
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, BooleanArray, RecordBatch, Scalar};
+use datafusion::arrow::compute::kernels::cmp;
+use datafusion::arrow::compute::{concat_batches, filter_record_batch};
+use futures::{StreamExt, TryFutureExt};
+
+pub use order::{SortOrder, comparator};
+
+use crate::Result;
+use crate::exec::{self, BatchStream, Producer, Statement};
+use crate::memory::{self, Parked, Pile, Reservation};
+use crate::monitor::{Counters, Stage};
+use crate::plan::{Node, SortKey};
+
+/// Longer runs would be gathered from beyond the cache, and stall a worker for too long.
+const RUN_ROWS: usize = 256 << 10;
+/// Sorting copies the rows twice, and has a word and a number for each.
+const COPIES: u64 = 2;
+const ROW_BYTES: u64 = 24;
+/// A top-k is cut back once it has twice its limit, and at least this many rows.
+const MIN_TOP_ROWS: usize = 4096;
+
+pub fn lower(
+    node: &Node,
+    keys: &[SortKey],
+    limit: Option<u64>,
+    statement: &Arc<Statement>,
+) -> Result<Arc<dyn Producer>> {
+    let sort = Sort::new(node, keys, limit, statement)?;
+    let positions = node.inputs[0].positions(node.output.iter().map(|field| field.var))?;
+    Ok(exec::flow::flow(node, statement, 1, move |_| {
+        let positions = positions.clone();
+        let sorted = exec::flow::cut(sort.clone().rows(), 0, limit);
+        sorted.map(move |batch| Ok(batch?.project(&positions)?)).boxed()
+    }))
+}
+
+/// Sorts the input of a node, with all its columns.
+pub struct Sort {
+    input: Arc<dyn Producer>,
+    order: Arc<SortOrder>,
+    limit: usize,
+    statement: Arc<Statement>,
+    counters: Arc<Counters>,
+}
+
+impl Sort {
+    pub fn new(
+        node: &Node,
+        keys: &[SortKey],
+        limit: Option<u64>,
+        statement: &Arc<Statement>,
+    ) -> Result<Arc<Sort>> {
+        Ok(Arc::new(Sort {
+            input: exec::lower(&node.inputs[0], statement)?,
+            order: Arc::new(SortOrder::new(&node.inputs[0], keys)?),
+            limit: limit.and_then(|rows| rows.try_into().ok()).unwrap_or(usize::MAX),
+            statement: statement.clone(),
+            counters: statement.nodes.counters(node.id, Stage::Main),
+        }))
+    }
+
+    /// They may go on past the limit.
+    pub fn rows(self: Arc<Self>) -> BatchStream {
+        if self.order.keys.is_empty() {
+            return exec::merged(self.input.clone());
+        }
+        let merged = async move {
+            let workers = self.input.partitions().clamp(1, self.statement.threads);
+            let room_bytes = self.statement.memory.room_bytes() / workers as u64;
+            let start = || Ok(Runs::new(self.clone(), room_bytes));
+            let all = exec::drain(&self.input, &self.statement, start, Runs::push, Runs::finish);
+            let runs = all.await?.concat();
+            let Sort { order, statement, counters, .. } = &*self;
+            Ok(memory::merge_runs(runs, order.clone(), statement.clone(), counters.clone()))
+        };
+        merged.try_flatten_stream().boxed()
+    }
+}
+
+/// One worker's runs, and the rows of the next one.
+struct Runs {
+    sort: Arc<Sort>,
+    runs: Vec<Pile>,
+    waiting: Vec<RecordBatch>,
+    waiting_rows: usize,
+    waiting_bytes: u64,
+    room_bytes: u64,
+    reservation: Reservation,
+    /// A row that `limit` rows are known not to sort after.
+    bound: Option<RecordBatch>,
+}
+
+impl Runs {
+    fn new(sort: Arc<Sort>, room_bytes: u64) -> Runs {
+        let reservation = sort.statement.memory.reservation();
+        let (runs, waiting) = Default::default();
+        Runs {
+            sort,
+            runs,
+            waiting,
+            waiting_rows: 0,
+            waiting_bytes: 0,
+            room_bytes,
+            reservation,
+            bound: None,
+        }
+    }
+
+    fn push(&mut self, batch: RecordBatch) -> Result<()> {
+        self.sort.counters.clone().timed(|| {
+            self.hold(self.within_bound(batch)?)?;
+            let limit = self.sort.limit;
+            if self.reservation.size_bytes() >= self.room_bytes || self.waiting_rows >= RUN_ROWS {
+                self.close_run()
+            } else if self.waiting_rows >= limit.saturating_mul(2).max(MIN_TOP_ROWS) {
+                self.sorted(usize::MAX)?.into_iter().try_for_each(|best| self.hold(best))
+            } else {
+                Ok(())
+            }
+        })
+    }
+
+    fn finish(mut self) -> Result<Vec<Pile>> {
+        self.sort.counters.clone().timed(|| self.close_run())?;
+        Ok(self.runs)
+    }
+
+    fn hold(&mut self, batch: RecordBatch) -> Result<()> {
+        if batch.num_rows() == 0 {
+            return Ok(());
+        }
+        let batch = memory::compacted(&batch)?;
+        self.waiting_rows += batch.num_rows();
+        self.waiting_bytes += batch.columns().iter().map(memory::size_bytes).sum::<u64>();
+        self.waiting.push(batch);
+        self.reservation.resize(COPIES * self.waiting_bytes + ROW_BYTES * self.waiting_rows as u64)
+    }
+
+    /// Drops the rows whose first key alone puts them past the bound.
+    fn within_bound(&self, batch: RecordBatch) -> Result<RecordBatch> {
+        let (key, options) = self.sort.order.keys[0];
+        let Some(bound) = self.bound.as_ref().map(|bound| bound.column(key)) else {
+            return Ok(batch);
+        };
+        let values = batch.column(key);
+        if values.data_type().is_nested() || bound.logical_null_count() > 0 && !options.nulls_first
+        {
+            return Ok(batch);
+        }
+        let compare = if options.descending { cmp::gt_eq } else { cmp::lt_eq };
+        let (holds, nulls) = compare(values, &Scalar::new(bound))?.into_parts();
+        let mut kept = nulls.map_or(holds.clone(), |known| &holds & known.inner());
+        if let Some(valid) = values.logical_nulls().filter(|_| options.nulls_first) {
+            kept = &kept | &!valid.inner();
+        }
+        Ok(filter_record_batch(&batch, &BooleanArray::new(kept, None))?)
+    }
+
+    /// Takes the rows that wait, as far as the limit.
+    fn sorted(&mut self, block_rows: usize) -> Result<Vec<RecordBatch>> {
+        let Sort { order, limit, .. } = &*self.sort;
+        let blocks = order.sort(std::mem::take(&mut self.waiting), *limit, block_rows)?;
+        if let Some(last) = blocks.last().filter(|_| self.waiting_rows >= *limit) {
+            let row = last.slice(last.num_rows() - 1, 1);
+            self.bound = Some(memory::compacted(&concat_batches(row.schema_ref(), [&row])?)?);
+        }
+        (self.waiting_rows, self.waiting_bytes) = (0, 0);
+        Ok(blocks)
+    }
+
+    fn close_run(&mut self) -> Result<()> {
+        let sort = self.sort.clone();
+        let block_rows =
+            memory::block_rows(self.waiting_rows as u64, self.waiting_bytes, &sort.statement);
+        let blocks = self.sorted(block_rows)?;
+        // Parking counts them again.
+        self.reservation.resize(self.reservation.size_bytes() / COPIES)?;
+        let park = |block| Parked::new(&block, &sort.statement.memory, &sort.counters);
+        let run = Pile(blocks.into_iter().map(park).collect::<Result<_>>()?);
+        self.runs.extend((run.rows() > 0).then_some(run));
+        self.reservation.resize(0)
+    }
+}

@@ -1,0 +1,99 @@
+//! Ways to spread a producer's work over the runtime's threads.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use datafusion::arrow::array::RecordBatch;
+use futures::channel::mpsc;
+use futures::stream::{self, BoxStream};
+use futures::{FutureExt, SinkExt, Stream, StreamExt, TryStreamExt};
+use tokio::task::JoinSet;
+
+use super::{BatchStream, Producer, Statement};
+use crate::Result;
+use crate::monitor::Counters;
+
+/// Batches computed one at a time, with a chance for other statements between them.
+pub fn cooperative(
+    batches: impl Iterator<Item = Result<RecordBatch>> + Send + 'static,
+) -> BatchStream {
+    stream::iter(batches).then(|batch| tokio::task::yield_now().map(|()| batch)).boxed()
+}
+
+/// `batches`, which keep `held` until they end.
+pub fn holding(batches: BatchStream, held: impl Send + 'static) -> BatchStream {
+    let release = async move { drop(held) }.into_stream().flat_map(|()| stream::empty());
+    batches.chain(release).boxed()
+}
+
+/// All of a producer's partitions as one stream, computed in parallel.
+pub fn merged(producer: Arc<dyn Producer>) -> BatchStream {
+    if producer.partitions() == 1 {
+        return producer.stream(0);
+    }
+    let start = async move {
+        let (sender, batches) = mpsc::channel(1);
+        let mut workers = JoinSet::new();
+        for partition in 0..producer.partitions() {
+            let (rows, sender) = (producer.clone().stream(partition), sender.clone());
+            workers.spawn(rows.map(Ok).forward(sender.sink_map_err(drop)));
+        }
+        // A worker that panicked must not pass for one that ran out of rows.
+        let failures = stream::unfold(workers, |mut workers| async move {
+            Some((workers.join_next().await?, workers))
+        });
+        batches.chain(failures.filter_map(|ended| async move { Some(Err(ended.err()?.into())) }))
+    };
+    start.flatten_stream().boxed()
+}
+
+/// Reads a producer to its end on as many workers as it keeps busy, each with a sink of its own.
+pub async fn drain<S: Send + 'static, T: Send + 'static>(
+    producer: &Arc<dyn Producer>,
+    statement: &Statement,
+    start: impl Fn() -> Result<S>,
+    push: fn(&mut S, RecordBatch) -> Result<()>,
+    finish: fn(S) -> Result<T>,
+) -> Result<Vec<T>> {
+    let next = Arc::new(AtomicUsize::new(0));
+    let work = |mut sink: S| {
+        let (producer, next) = (producer.clone(), next.clone());
+        async move {
+            while let partition = next.fetch_add(1, Relaxed)
+                && partition < producer.partitions()
+            {
+                let mut batches = producer.clone().stream(partition);
+                while let Some(batch) = batches.try_next().await? {
+                    push(&mut sink, batch)?;
+                }
+            }
+            finish(sink)
+        }
+    };
+    let workers = producer.partitions().min(statement.threads);
+    if workers <= 1 {
+        return Ok(vec![work(start()?).await?]);
+    }
+    let mut tasks: JoinSet<_> = (0..workers).map(|_| start().map(work)).collect::<Result<_>>()?;
+    let mut results = Vec::with_capacity(workers);
+    while let Some(finished) = tasks.join_next().await {
+        results.push(finished??);
+    }
+    Ok(results)
+}
+
+/// Does short `jobs` on all threads, books their time, and yields their results in their order.
+pub fn side_by_side<T: Send + 'static, J: FnOnce() -> Result<T> + Send + 'static>(
+    jobs: impl Stream<Item = Result<J>> + Send + 'static,
+    statement: &Arc<Statement>,
+    counters: &Arc<Counters>,
+) -> BoxStream<'static, Result<T>> {
+    let (threads, statement, counters) = (statement.threads, statement.clone(), counters.clone());
+    let spawn = move |job: J| {
+        let (statement, counters) = (statement.clone(), counters.clone());
+        let timed =
+            async move { statement.cancellation.check().and_then(|()| counters.timed(job)) };
+        tokio::spawn(timed).map(|joined| joined?)
+    };
+    jobs.map_ok(spawn).try_buffered(threads).boxed()
+}

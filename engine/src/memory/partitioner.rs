@@ -1,0 +1,119 @@
+//! The one hash partitioner, under every join and grouping that does not fit its device.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{RecordBatch, UInt32Array};
+use datafusion::arrow::compute::{concat_batches, take};
+
+use super::{Parked, Pile, Reservation, size_bytes};
+use crate::Result;
+use crate::exec::{self, Statement};
+use crate::monitor::Counters;
+
+const PARTITION_BITS: u32 = 6;
+const PARTITIONS: usize = 1 << PARTITION_BITS;
+/// How often rows can be partitioned before their hash has no bits left.
+pub const MAX_DEPTH: u32 = u64::BITS / PARTITION_BITS;
+/// Rows are dealt out this many bytes at a time, which gives blocks that are worth a write.
+const BUFFER_BYTES: u64 = 8 << 20;
+
+/// One worker's rows, on their way into partitions. Equal hashes at one depth meet in one partition.
+pub struct Partitioner {
+    depth: u32,
+    waiting: Vec<RecordBatch>,
+    /// For each partition, its rows among those that wait.
+    members: Vec<Vec<u32>>,
+    waiting_rows: u32,
+    waiting_bytes: u64,
+    buffer: Reservation,
+    piles: Vec<Pile>,
+    statement: Arc<Statement>,
+    counters: Arc<Counters>,
+}
+
+impl Partitioner {
+    /// `depth` is how many times these rows have been partitioned before.
+    pub fn new(depth: u32, statement: &Arc<Statement>, counters: &Arc<Counters>) -> Result<Self> {
+        let room_bytes = statement.memory.room_bytes() / statement.threads as u64;
+        Ok(Partitioner {
+            depth,
+            waiting: Vec::new(),
+            members: vec![Vec::new(); PARTITIONS],
+            waiting_rows: 0,
+            waiting_bytes: 0,
+            buffer: statement.memory.reserve(room_bytes.min(2 * BUFFER_BYTES))?,
+            piles: vec![Pile::default(); PARTITIONS],
+            statement: statement.clone(),
+            counters: counters.clone(),
+        })
+    }
+
+    pub fn push(&mut self, batch: RecordBatch, hashes: &[u64]) -> Result<()> {
+        for (row, hash) in (self.waiting_rows..).zip(hashes) {
+            // The tables that a partition goes into use the hash too, and need all its bits to vary.
+            let mixed = (hash ^ (hash >> 32)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+            let partition = mixed << (self.depth * PARTITION_BITS) >> (u64::BITS - PARTITION_BITS);
+            self.members[partition as usize].push(row);
+        }
+        self.waiting_rows += hashes.len() as u32;
+        self.waiting_bytes += batch.columns().iter().map(size_bytes).sum::<u64>();
+        self.waiting_bytes += (size_of::<u32>() * hashes.len()) as u64;
+        self.waiting.push(batch);
+        // Dealing copies them once.
+        if 2 * self.waiting_bytes >= self.buffer.size_bytes() { self.deal() } else { Ok(()) }
+    }
+
+    fn deal(&mut self) -> Result<()> {
+        self.statement.cancellation.check()?;
+        let Some(schema) = self.waiting.first().map(RecordBatch::schema) else { return Ok(()) };
+        let all = concat_batches(&schema, &std::mem::take(&mut self.waiting))?;
+        (self.waiting_rows, self.waiting_bytes) = (0, 0);
+        let members: Vec<UInt32Array> =
+            self.members.iter_mut().map(|rows| std::mem::take(rows).into()).collect();
+        // A column at a time, so that the one being read stays in cache.
+        let mut columns = vec![Vec::with_capacity(all.num_columns()); PARTITIONS];
+        for column in all.columns() {
+            for (own, rows) in columns.iter_mut().zip(&members).filter(|it| !it.1.is_empty()) {
+                own.push(take(column, rows, None)?);
+            }
+        }
+        for ((pile, columns), rows) in self.piles.iter_mut().zip(columns).zip(members) {
+            if !rows.is_empty() {
+                let batch = exec::batch(&schema, columns, rows.len())?;
+                pile.0.push(Parked::new(&batch, &self.statement.memory, &self.counters)?);
+            }
+        }
+        Ok(())
+    }
+
+    /// The partitions of all the workers together.
+    pub fn finish(workers: impl IntoIterator<Item = Partitioner>) -> Result<Vec<Pile>> {
+        let mut piles = vec![Pile::default(); PARTITIONS];
+        for mut worker in workers {
+            worker.deal()?;
+            piles.iter_mut().zip(worker.piles).for_each(|(all, own)| all.0.extend(own.0));
+        }
+        Ok(piles)
+    }
+}
+
+/// Neighbouring `items`, put together for as long as their costs stay within `room`.
+pub fn packed<T>(
+    items: impl IntoIterator<Item = T>,
+    cost: impl Fn(&T) -> u64,
+    room: u64,
+) -> Vec<Vec<T>> {
+    let (mut packs, mut filled) = (Vec::<Vec<T>>::new(), 0);
+    for item in items {
+        let own = cost(&item);
+        match packs.last_mut() {
+            Some(pack) if filled + own <= room => pack.push(item),
+            _ => {
+                filled = 0;
+                packs.push(vec![item]);
+            }
+        }
+        filled += own;
+    }
+    packs
+}
