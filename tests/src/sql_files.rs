@@ -11,9 +11,10 @@ use sqllogictest::{DB, DBOutput, DefaultColumnType, Runner};
 use crate::{Assignments, BASELINE_GPU, CPU, GPU, fallbacks, messages, settings, texts};
 
 /// The settings under which every file must pass.
-pub const PROFILES: [(&str, Assignments, Assignments); 5] = [
+pub const PROFILES: [(&str, Assignments, Assignments); 6] = [
     ("cpu", CPU, &[]),
     ("cpu_tiny_chunks", CPU, &[("chunkRows", "3")]),
+    ("cpu_spooling", CPU, &[("spoolMemoryGB", "1e-9")]),
     ("gpu", GPU, &[]),
     ("gpu_baseline_tiny_chunks", BASELINE_GPU, &[("chunkRows", "3")]),
     ("gpu_unfused", GPU, &[("gpuFusion", "off")]),

@@ -105,7 +105,6 @@ impl SpooledJoin {
         let push =
             |intake: &mut Intake, batch| intake.join.counters.clone().timed(|| intake.push(batch));
         let probe = self.piles(exec::drain(&probe, &self.statement, start, push, Ok).await?)?;
-        drop(start);
 
         let room_bytes = self.statement.memory.room_bytes() / partitions as u64;
         let pairs = Arc::new(Mutex::new(pairs(probe, build, 1, room_bytes).into_iter()));

@@ -23,4 +23,4 @@ macro_rules! profiles {
     };
 }
 
-profiles!(cpu, cpu_tiny_chunks, gpu, gpu_baseline_tiny_chunks, gpu_unfused);
+profiles!(cpu, cpu_tiny_chunks, cpu_spooling, gpu, gpu_baseline_tiny_chunks, gpu_unfused);
