@@ -17,6 +17,7 @@ mod pack;
 pub mod place;
 mod prune;
 mod push_down;
+mod rechunk;
 mod share;
 mod skip;
 mod statistics;
@@ -35,6 +36,7 @@ struct Optimizer<'a> {
 }
 
 pub fn optimize(plan: Plan, snapshot: &Snapshot, tables: &TableCache) -> Result<Plan> {
+    let hinted = rechunk::with_sources(&plan.root, &plan.sparse);
     let (mut root, columns, vars) = plan.into_parts();
     let returned: Vec<Var> = columns.iter().map(|column| column.var).collect();
     let mut optimizer = Optimizer { snapshot, tables, vars, estimates: Default::default() };
@@ -53,6 +55,7 @@ pub fn optimize(plan: Plan, snapshot: &Snapshot, tables: &TableCache) -> Result<
     optimizer.pack_keys(&mut root);
     prune::prune(&mut root, &returned);
     optimizer.share_subplans(&mut root);
+    rechunk::rechunk(&mut root, &hinted, false);
     Ok(Plan::new(root, columns, optimizer.vars))
 }
 

@@ -34,6 +34,7 @@ fn place_node(node: &mut Node, gpu: Option<&Support>, consumer: Consumer, last_i
                 | Op::Series { .. }
                 | Op::Gather(_)
                 | Op::Top { .. }
+                | Op::Rechunk
                 | Op::UnionAll(_)
         )
     });
@@ -55,7 +56,7 @@ fn place_node(node: &mut Node, gpu: Option<&Support>, consumer: Consumer, last_i
 }
 
 fn is_step(op: &Op) -> bool {
-    matches!(op, Op::Filter(_) | Op::Transform(_) | Op::Gather(_) | Op::Top { .. })
+    matches!(op, Op::Filter(_) | Op::Transform(_) | Op::Gather(_) | Op::Top { .. } | Op::Rechunk)
 }
 
 fn is_ordered(node: &Node) -> bool {

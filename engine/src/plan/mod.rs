@@ -35,6 +35,8 @@ use datafusion::arrow::datatypes::DataType;
 pub struct Plan {
     pub root: Node,
     pub columns: Vec<ResultColumn>,
+    /// The columns of the conditions that were marked with HIGH_SELECTIVITY.
+    pub sparse: Vec<Var>,
     vars: Vars,
 }
 
@@ -60,7 +62,7 @@ impl Vars {
 
 impl Plan {
     pub fn new(root: Node, columns: Vec<ResultColumn>, vars: Vars) -> Plan {
-        Plan { root, columns, vars }
+        Plan { root, columns, sparse: Vec::new(), vars }
     }
 
     pub fn into_parts(self) -> (Node, Vec<ResultColumn>, Vars) {

@@ -12,6 +12,7 @@ use crate::plan::types::{self, MAX_PRECISION, power_of_ten};
 use crate::plan::{Comparison, Expr, Facts, Field, Value};
 use crate::sql::intrinsics::Intrinsic;
 use crate::sql::semantics::arithmetic::{self, borrowed_operator, negative};
+use crate::sql::semantics::builtins::HIGH_SELECTIVITY;
 use crate::sql::semantics::cast::{cast, condition, lenient_cast, limit_length, unify};
 use crate::sql::semantics::compare::{self, compare, in_list, not_distinct};
 use crate::sql::semantics::{constant, fold, function};
@@ -74,6 +75,9 @@ impl Converter<'_> {
     /// Folds only what is constant as a whole, since folding walks all that it is given.
     fn part(&mut self, expr: &logical::Expr, scope: Scope) -> Result<Expr> {
         let converted = self.operation(expr, scope)?;
+        if matches!(expr, logical::Expr::ScalarFunction(call) if call.name() == HIGH_SELECTIVITY) {
+            converted.for_each_var(&mut |var| self.sparse.push(var));
+        }
         if size(&converted) > MAX_OPERATIONS {
             return Err(Error::PastLimit {
                 what: "the number of operations that an expression lowers to",

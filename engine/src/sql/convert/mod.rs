@@ -26,7 +26,7 @@ use super::semantics::compare::{by_length, normalized};
 use super::semantics::{constant, fold};
 use super::{Binder, Target};
 use crate::plan::{
-    Expr, Facts, Field, Join, Node, Op, Plan, ResultColumn, SortKey, Value, Vars, types,
+    Expr, Facts, Field, Join, Node, Op, Plan, ResultColumn, SortKey, Value, Var, Vars, types,
 };
 use crate::{Error, Result};
 
@@ -64,6 +64,8 @@ struct Converter<'a> {
     /// Likewise the volatile calls that they read, as columns.
     draws: Vec<(Field, Expr)>,
     ctes: HashMap<u64, LogicalPlan>,
+    /// See [`Plan::sparse`].
+    sparse: Vec<Var>,
     /// The innermost last.
     correlations: Vec<subquery::Correlation>,
 }
@@ -186,6 +188,7 @@ impl<'a> Converter<'a> {
             subqueries: Vec::new(),
             draws: Vec::new(),
             ctes: HashMap::new(),
+            sparse: Vec::new(),
             correlations: Vec::new(),
         }
     }
@@ -197,7 +200,9 @@ impl<'a> Converter<'a> {
             data_type: field.data_type,
         };
         let columns = names.into_iter().zip(relation.columns).map(column).collect();
-        Plan::new(relation.node, columns, self.vars)
+        let mut plan = Plan::new(relation.node, columns, self.vars);
+        plan.sparse = self.sparse;
+        plan
     }
 
     fn relation(&mut self, plan: &LogicalPlan) -> Result<Relation> {

@@ -29,6 +29,7 @@ pub const BIT_NOT: &str = "bit_not";
 pub const LABELLED: &str = "labelled";
 /// `(word)`: stands for a frame's EXCLUDE among the keys of its partition.
 pub const FRAME_EXCLUSION: &str = "frame_exclusion";
+pub const HIGH_SELECTIVITY: &str = "high_selectivity";
 const MANY: usize = usize::MAX;
 
 const fn builtin(
@@ -77,7 +78,8 @@ pub static BUILTINS: &[Builtin] = &[
     builtin(&["isnull"], 2..=2, |a| call("coalesce", a)),
     builtin(&["decode"], 3..=MANY, decode),
     builtin(&[FRAME_EXCLUSION], 1..=1, |a| Ok(a[0].clone())),
-    builtin(&["high_selectivity", "low_selectivity"], 1..=1, |a| condition(a[0].clone())),
+    builtin(&[HIGH_SELECTIVITY], 1..=1, |a| condition(a[0].clone())),
+    builtin(&["low_selectivity"], 1..=1, |a| condition(a[0].clone())),
     // The second argument is a TRY_CAST of the first, which `respell` supplies.
     builtin(&["iscastable"], 2..=2, |a| {
         let unknown = (a[0].clone().is_null(), Expr::null(DataType::Boolean));
