@@ -119,3 +119,25 @@ fn without_a_driver_auto_runs_on_the_cpu_and_gpu_says_what_to_install() {
     assert!(driverless(&["devices"]).out.contains("Statements run on the CPU"));
     assert!(driverless(&["demo", "--scale", "0.01"]).out.contains("It ran on the CPU"));
 }
+
+/// A limit on the size of files stands in for a disk that fills.
+#[cfg(unix)]
+#[test]
+fn a_full_disk_while_spooling_is_named_and_leaves_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    let sort = "SELECT i * 7919 % 1000003 FROM generate_series(1, 500000) AS g(i) ORDER BY 1";
+    let output = Command::new("sh")
+        .args(["-c", "trap '' XFSZ; ulimit -f 400; exec \"$@\"", "sh"])
+        .args([env!("CARGO_BIN_EXE_penstock"), "sql", "--device", "cpu", "-c", sort])
+        .args(["--set", "spoolMemoryGB=0.001", "--db"])
+        .arg(folder.path())
+        .output()
+        .unwrap();
+    let message = String::from_utf8(output.stderr).unwrap();
+    assert_eq!(output.status.code(), Some(1), "{message}");
+    assert!(
+        message.contains("cannot spool to") && message.contains("free some space"),
+        "{message}"
+    );
+    assert_eq!(folder.path().join("temp").read_dir().unwrap().count(), 0);
+}

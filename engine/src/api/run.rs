@@ -169,8 +169,16 @@ impl Job {
 
     /// Optimises and places a plan, and makes its nodes visible.
     fn prepare(&self, mut plan: Plan, sink: Sink) -> Result<(Plan, Arc<Statement>)> {
+        let own_folder = || self.shared.tables.store().temp_folder();
+        let temp_folder = self.settings.temp_path.clone().unwrap_or_else(own_folder);
+        let memory = self.shared.budget.allow(&self.settings, temp_folder, self.alive.clone());
         if self.settings.rewrites {
-            plan = optimize::optimize(plan, &self.snapshot, &self.shared.tables)?;
+            plan = optimize::optimize(
+                plan,
+                &self.snapshot,
+                &self.shared.tables,
+                memory.gather_bytes(),
+            )?;
         }
         let gpu = self.shared.devices.place(
             &mut plan.root,
@@ -180,8 +188,6 @@ impl Job {
         )?;
         let nodes = Arc::new(NodeTree::new(&plan.root, sink));
         self.shared.history.start(self.id, nodes.clone());
-        let own_folder = || self.shared.tables.store().temp_folder();
-        let temp_folder = self.settings.temp_path.clone().unwrap_or_else(own_folder);
         let statement = Statement {
             snapshot: self.snapshot.clone(),
             settings: self.settings.clone(),
@@ -190,7 +196,7 @@ impl Job {
             nodes,
             tables: self.shared.tables.clone(),
             shared: Arc::new(exec::SharedPlans::of(&plan.root)),
-            memory: self.shared.budget.allow(&self.settings, temp_folder, self.alive.clone()),
+            memory,
             supplied: Vec::new(),
             gpu,
         };

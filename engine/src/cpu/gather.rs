@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use penstock_storage::ColumnId;
+use parking_lot::Mutex;
+use penstock_storage::{ChunkId, ColumnId, EncodedColumn};
 
 use super::data::{Buffer, Marked, Picks, StoredColumn, Vector};
 use super::pipeline::{Operator, Step};
 use crate::exec::Statement;
+use crate::memory::{Reservation, Residents};
 use crate::monitor::{Counters, Stage};
 use crate::plan::{self, Class, Field, Node, Var};
 use crate::table::{self, Fetched, PlacedChunk, arrays};
@@ -17,7 +19,15 @@ pub struct Gather {
     chunks: Vec<PlacedChunk>,
     row_id: Var,
     columns: Vec<(Field, ColumnId)>,
+    held: Mutex<Held>,
     counters: Arc<Counters>,
+}
+
+/// The columns that were last read whole. The cache may have no room for them, and they would then
+/// be read again for every batch.
+struct Held {
+    columns: Residents<(ChunkId, ColumnId), Arc<EncodedColumn>>,
+    reservation: Reservation,
 }
 
 impl Gather {
@@ -28,6 +38,10 @@ impl Gather {
             chunks: table::placed_chunks(statement.table(&gather.table)?),
             row_id: gather.row_id,
             columns: gather.columns.iter().filter_map(emitted).collect(),
+            held: Mutex::new(Held {
+                columns: Residents::default(),
+                reservation: statement.memory.reservation(),
+            }),
             counters: statement.nodes.counters(node.id, Stage::Main),
         })
     }
@@ -56,14 +70,30 @@ impl Gather {
         id: ColumnId,
     ) -> Result<Vector> {
         self.statement.cancellation.check()?;
-        match self.statement.tables.fetch(&placed.chunk, id, rows, &self.counters)? {
-            Fetched::Rows(data) => {
-                Ok(Vector::from_carrier(&arrays::to_array(&data, &field.carrier())?))
-            }
-            Fetched::Column(whole) => {
-                StoredColumn::new(whole, field, Arc::default()).read(0, rows.len(), Some(rows))
-            }
-        }
+        let key = (placed.chunk.id, id);
+        let held = self.held.lock().columns.touch(&key).cloned();
+        let whole = match held {
+            Some(whole) => whole,
+            None => match self.statement.tables.fetch(&placed.chunk, id, rows, &self.counters)? {
+                Fetched::Rows(data) => {
+                    return Ok(Vector::from_carrier(&arrays::to_array(&data, &field.carrier())?));
+                }
+                Fetched::Column(whole) => self.hold(key, whole)?,
+            },
+        };
+        StoredColumn::new(whole, field, Arc::default()).read(0, rows.len(), Some(rows))
+    }
+
+    fn hold(
+        &self,
+        key: (ChunkId, ColumnId),
+        whole: Arc<EncodedColumn>,
+    ) -> Result<Arc<EncodedColumn>> {
+        let Held { columns, reservation } = &mut *self.held.lock();
+        let limit_bytes = self.statement.memory.gather_bytes();
+        columns.offer(key, whole.clone(), whole.size_bytes() as u64, limit_bytes);
+        reservation.resize(columns.size_bytes())?;
+        Ok(whole)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Hands out a stored table's rows, a batch at a time and still encoded.
 //!
 //! Each worker starts a chunk of its own, so that cold chunks are read and decompressed in
-//! parallel. Once none is left it joins a chunk that another has started, so all finish together.
+//! parallel. Once none is left, or memory is short, it joins a chunk that another has started.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -23,6 +23,8 @@ pub struct TableScan {
     columns: Vec<ScannedColumn>,
     /// The first chunk that no worker has started.
     next_chunk: AtomicUsize,
+    /// How many chunks memory has room for at once.
+    max_open_chunks: usize,
     pub read: Arc<Counters>,
     pub decompress: Arc<Counters>,
 }
@@ -52,11 +54,20 @@ impl TableScan {
             Ok(ScannedColumn { field: field.clone(), source, dictionary })
         };
         let chunks = table::scanned_chunks(table, &scan.chunks).into_iter();
+        let stored = || {
+            scan.sources.iter().filter_map(|source| match *source {
+                ScanSource::Column(id) | ScanSource::Codes(id) => Some(id),
+                ScanSource::RowId => None,
+            })
+        };
+        let sizes = chunks.as_slice().iter().map(|it| table::loaded_bytes(&it.chunk, stored()));
+        let max_open_chunks = statement.memory.chunks_at_once(sizes.max().unwrap_or(0));
         Ok(Arc::new(TableScan {
             statement: statement.clone(),
             chunks: chunks.map(|placed| ScannedChunk { placed, next_row: 0.into() }).collect(),
             columns: node.output.iter().zip(&scan.sources).map(column).collect::<Result<_>>()?,
             next_chunk: 0.into(),
+            max_open_chunks,
             read: statement.nodes.counters(node.id, Stage::Read),
             decompress: statement.nodes.counters(node.id, Stage::Main),
         }))
@@ -71,12 +82,18 @@ impl TableScan {
     }
 
     fn claim_chunk(&self) -> Option<usize> {
+        let rows_left =
+            |chunk: &ScannedChunk| chunk.rows().saturating_sub(chunk.next_row.load(Relaxed));
+        if self.max_open_chunks < self.statement.threads
+            && let Some(oldest) = self.next_chunk.load(Relaxed).checked_sub(self.max_open_chunks)
+            && self.chunks.get(oldest).is_some_and(|chunk| rows_left(chunk) > 0)
+        {
+            return Some(oldest);
+        }
         let fresh = self.next_chunk.fetch_add(1, Relaxed);
         if fresh < self.chunks.len() {
             return Some(fresh);
         }
-        let rows_left =
-            |chunk: &ScannedChunk| chunk.rows().saturating_sub(chunk.next_row.load(Relaxed));
         let (most, index) = self.chunks.iter().map(rows_left).zip(0..).max()?;
         (most > 0).then_some(index)
     }
@@ -135,6 +152,7 @@ impl ScanReader {
     fn load(&mut self, index: usize) -> Result<()> {
         let TableScan { statement, chunks, columns, read, decompress, .. } = &*self.scan;
         let chunk = &chunks[index].placed.chunk;
+        self.columns.fill(None);
         // Workers that share a cold chunk start at different columns.
         for position in (0..columns.len()).map(|turn| (turn + self.worker) % columns.len()) {
             let ScannedColumn { field, source, dictionary } = &columns[position];

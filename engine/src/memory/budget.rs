@@ -125,8 +125,22 @@ impl Allowance {
     /// How much a node that spools should work in, over all its threads. It leaves as much again
     /// to the nodes that its rows go on to.
     pub fn room_bytes(&self) -> u64 {
-        let limit_bytes = self.limit_bytes.min(self.budget.limit_bytes.load(Relaxed));
-        (self.spare_bytes() / 2).max(limit_bytes / 32).max(MIN_ROOM_BYTES)
+        (self.spare_bytes() / 2).max(self.most_bytes() / 32).max(MIN_ROOM_BYTES)
+    }
+
+    /// The most that one gather may hold of the columns that it picks from.
+    pub fn gather_bytes(&self) -> u64 {
+        self.most_bytes() / 4
+    }
+
+    /// How many stored chunks of that size one node may be reading or writing. They are not
+    /// reserved, since one of them must be had however small the budget is.
+    pub fn chunks_at_once(&self, chunk_bytes: u64) -> usize {
+        (self.most_bytes() / 4 / chunk_bytes.max(1)).clamp(1, u32::MAX.into()) as usize
+    }
+
+    fn most_bytes(&self) -> u64 {
+        self.limit_bytes.min(self.budget.limit_bytes.load(Relaxed))
     }
 
     fn spare_bytes(&self) -> u64 {

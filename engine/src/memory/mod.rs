@@ -10,6 +10,7 @@ mod join;
 mod merger;
 mod parked;
 mod partitioner;
+mod residents;
 mod spool;
 
 pub use budget::{Allowance, Budget, Reservation};
@@ -17,4 +18,5 @@ pub use join::{Intake, SpooledJoin};
 pub use merger::{block_rows, merge_runs};
 pub use parked::{Parked, Pile, compact, compacted, size_bytes};
 pub use partitioner::{MAX_DEPTH, Partitioner, packed};
+pub use residents::Residents;
 pub use spool::remove_abandoned;

@@ -9,6 +9,9 @@ use crate::plan::{
 };
 use crate::{Result, table};
 
+/// A top-k of more rows counts as a full sort.
+const MAX_CUT_ROWS: u64 = 1 << 16;
+
 /// What lies between a column's scan and the node that needs it.
 #[derive(Default)]
 struct Journey {
@@ -68,7 +71,8 @@ impl Optimizer<'_> {
         node.for_each_used_var(&mut |var| read_here.push(var));
         // A full sort would scatter the row ids, so what passes through one is gathered below it.
         let mut sorted = Vec::new();
-        if let Op::Sort { limit: None, .. } = node.op {
+        if matches!(node.op, Op::Sort { limit, .. } if limit.is_none_or(|rows| rows > MAX_CUT_ROWS))
+        {
             sorted.extend(node.output.iter().map(|field| field.var));
         }
         for input in &mut node.inputs {
@@ -136,7 +140,7 @@ fn trace(node: &Node, var: Var, journey: &mut Journey) -> Option<Stored> {
             return Some(Stored { table: gather.table.clone(), column, reading: gather.row_id });
         }
         Op::Filter(_) | Op::Join(_) => journey.is_thinned |= !journey.is_read,
-        Op::Sort { limit: Some(_), .. } => journey.is_cut |= !journey.is_read,
+        Op::Sort { limit: Some(..=MAX_CUT_ROWS), .. } => journey.is_cut |= !journey.is_read,
         Op::Transform(_) | Op::Gather(_) | Op::Top { .. } => {}
         _ => return None,
     }

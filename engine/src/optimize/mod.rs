@@ -8,6 +8,7 @@ mod conditions;
 mod defer;
 mod early_reduce;
 mod estimate;
+mod gather_order;
 mod group_by_row;
 mod join_order;
 mod join_region;
@@ -31,15 +32,23 @@ use crate::table::TableCache;
 struct Optimizer<'a> {
     snapshot: &'a Snapshot,
     tables: &'a TableCache,
+    /// The most that a gather will hold of its columns.
+    gather_bytes: u64,
     vars: Vars,
     estimates: estimate::Estimates,
 }
 
-pub fn optimize(plan: Plan, snapshot: &Snapshot, tables: &TableCache) -> Result<Plan> {
+pub fn optimize(
+    plan: Plan,
+    snapshot: &Snapshot,
+    tables: &TableCache,
+    gather_bytes: u64,
+) -> Result<Plan> {
     let hinted = rechunk::with_sources(&plan.root, &plan.sparse);
     let (mut root, columns, vars) = plan.into_parts();
     let returned: Vec<Var> = columns.iter().map(|column| column.var).collect();
-    let mut optimizer = Optimizer { snapshot, tables, vars, estimates: Default::default() };
+    let mut optimizer =
+        Optimizer { snapshot, tables, gather_bytes, vars, estimates: Default::default() };
 
     prune::prune(&mut root, &returned);
     root = optimizer.push_down(root, Vec::new())?;
@@ -51,6 +60,7 @@ pub fn optimize(plan: Plan, snapshot: &Snapshot, tables: &TableCache) -> Result<
     prune::prune(&mut root, &returned);
     optimizer.defer_columns(&mut root)?;
     prune::prune(&mut root, &returned);
+    optimizer.order_gathers(&mut root)?;
     optimizer.encode_text(&mut root)?;
     optimizer.pack_keys(&mut root);
     prune::prune(&mut root, &returned);

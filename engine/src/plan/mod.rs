@@ -100,7 +100,7 @@ mod tests {
             panic!("the query does not bind")
         };
         let plan =
-            crate::optimize::optimize(plan, snapshot, &TableCache::new(store, 1 << 20)).unwrap();
+            crate::optimize::optimize(plan, snapshot, &TableCache::new(store, 1 << 20), 0).unwrap();
 
         let text = serde_json::to_string(&plan).unwrap();
         assert_eq!(

@@ -1,11 +1,11 @@
 //! The host's cache of decompressed, still encoded columns, shared by all statements.
 //!
-//! A chunk id always names the same rows, so an entry is never stale; entries of dropped tables
-//! simply age out.
+//! A chunk id always names the same rows, so an entry is never stale. It has the memory that
+//! statements leave it.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use parking_lot::Mutex;
 use penstock_storage::{
     Chunk, ChunkId, ColumnData, ColumnId, EncodedColumn, Store, Table, TableId,
@@ -13,6 +13,7 @@ use penstock_storage::{
 
 use super::ColumnDictionary;
 use crate::Result;
+use crate::memory::Residents;
 use crate::monitor::Counters;
 
 pub struct TableCache {
@@ -24,26 +25,23 @@ pub struct TableCache {
 
 type VersionedDictionary = (u64, Option<Arc<ColumnDictionary>>);
 
+type Key = (ChunkId, ColumnId);
+
 #[derive(Default)]
 struct Columns {
-    entries: HashMap<(ChunkId, ColumnId), Entry>,
-    size_bytes: u64,
+    entries: HashMap<Key, Entry>,
+    residents: Residents<Key, Arc<EncodedColumn>>,
     budget_bytes: u64,
-    clock: u64,
 }
 
 #[derive(Default)]
 struct Entry {
-    /// Locked while it loads, so that workers who want one column read it once.
-    slot: Arc<Mutex<Option<Arc<EncodedColumn>>>>,
-    size_bytes: u64,
-    used_at: u64,
-    /// What fetching single rows has read so far.
+    /// The column, for as long as the cache or any reader holds it. Locked while it loads, so that
+    /// workers who want one column read it once.
+    slot: Arc<Mutex<Weak<EncodedColumn>>>,
+    /// What fetching single rows has read since it was last read whole.
     fetched_bytes: u64,
 }
-
-/// What an entry costs besides its column, so that empty ones are evicted too.
-const ENTRY_BYTES: u64 = 256;
 
 /// The answer to [`TableCache::fetch`].
 pub enum Fetched {
@@ -62,7 +60,7 @@ impl TableCache {
     pub fn set_budget(&self, budget_bytes: u64) {
         let mut columns = self.columns.lock();
         columns.budget_bytes = budget_bytes;
-        columns.evict();
+        columns.residents.shrink_to(budget_bytes);
     }
 
     pub fn store(&self) -> &Arc<Store> {
@@ -79,22 +77,30 @@ impl TableCache {
         decompress: &Counters,
     ) -> Result<Arc<EncodedColumn>> {
         let key = (chunk.id, column);
-        let slot = self.columns.lock().touch(key).slot.clone();
+        let slot = self.columns.lock().entries.entry(key).or_default().slot.clone();
         let mut slot = slot.lock();
-        if let Some(cached) = &*slot {
-            read.note("cached");
-            return Ok(cached.clone());
+        if let Some(held) = slot.upgrade() {
+            // Sharing another reader's column is not a second use of it.
+            let residents = &mut self.columns.lock().residents;
+            if residents.contains(&key) {
+                residents.touch(&key);
+                read.note("cached");
+            }
+            return Ok(held);
         }
         let stored = read.timed(|| self.store.read_pages(chunk, column))?;
         read.add_read(stored.size_bytes() as u64);
         let loaded = Arc::new(decompress.timed(|| stored.decompress())?);
-        *slot = Some(loaded.clone());
-        self.columns.lock().grow(key, loaded.size_bytes() as u64);
+        *slot = Arc::downgrade(&loaded);
+        let Columns { entries, residents, budget_bytes } = &mut *self.columns.lock();
+        entries.entry(key).or_default().fetched_bytes = 0;
+        residents.touch(&key);
+        residents.offer(key, loaded.clone(), loaded.size_bytes() as u64, *budget_bytes);
         Ok(loaded)
     }
 
     /// Some `rows` of a column, ascending. Reads only their pages until that has cost as much
-    /// as reading the column whole, which from then on is cached.
+    /// as reading the column whole.
     pub fn fetch(
         &self,
         chunk: &Chunk,
@@ -105,8 +111,9 @@ impl TableCache {
         let key = (chunk.id, column);
         let by_pages = {
             let mut columns = self.columns.lock();
-            let entry = columns.touch(key);
-            entry.size_bytes == 0 && entry.fetched_bytes < chunk.stored_bytes(column) / 2
+            !columns.residents.contains(&key)
+                && columns.entries.entry(key).or_default().fetched_bytes
+                    < chunk.stored_bytes(column) / 2
         };
         if !by_pages {
             // The caller times the whole gather.
@@ -117,7 +124,7 @@ impl TableCache {
         }
         let (data, read_bytes) = self.store.read_rows(chunk, column, rows)?;
         counters.add_read(read_bytes);
-        self.columns.lock().touch(key).fetched_bytes += read_bytes.max(1);
+        self.columns.lock().entries.entry(key).or_default().fetched_bytes += read_bytes.max(1);
         Ok(Fetched::Rows(data))
     }
 
@@ -143,49 +150,8 @@ impl TableCache {
     pub fn forget(&self, table: &Table) {
         self.dictionaries.lock().retain(|(owner, _), _| *owner != table.id);
         let mut columns = self.columns.lock();
-        for chunk in table.chunks() {
-            table.columns.iter().for_each(|column| columns.remove((chunk.id, column.id)));
-        }
-    }
-}
-
-impl Columns {
-    fn touch(&mut self, key: (ChunkId, ColumnId)) -> &mut Entry {
-        self.clock += 1;
-        let entry = self.entries.entry(key).or_insert_with(|| {
-            self.size_bytes += ENTRY_BYTES;
-            Entry::default()
-        });
-        entry.used_at = self.clock;
-        entry
-    }
-
-    fn remove(&mut self, key: (ChunkId, ColumnId)) {
-        if let Some(entry) = self.entries.remove(&key) {
-            self.size_bytes -= entry.size_bytes + ENTRY_BYTES;
-        }
-    }
-
-    fn grow(&mut self, key: (ChunkId, ColumnId), size_bytes: u64) {
-        self.touch(key).size_bytes += size_bytes;
-        self.size_bytes += size_bytes;
-        self.evict();
-    }
-
-    fn evict(&mut self) {
-        let budget_bytes = self.budget_bytes;
-        if self.size_bytes <= budget_bytes {
-            return;
-        }
-        // Evicting an eighth at once spreads the cost of the sort over many loads.
-        let mut by_age: Vec<_> =
-            self.entries.iter().map(|(key, entry)| (entry.used_at, *key)).collect();
-        by_age.sort_unstable();
-        for (_, oldest) in by_age {
-            if self.size_bytes <= budget_bytes - budget_bytes / 8 {
-                break;
-            }
-            self.remove(oldest);
-        }
+        let chunks: HashSet<ChunkId> = table.chunks().map(|chunk| chunk.id).collect();
+        columns.entries.retain(|(chunk, _), _| !chunks.contains(chunk));
+        columns.residents.forget(|(chunk, _)| chunks.contains(chunk));
     }
 }

@@ -8,7 +8,7 @@ pub mod write;
 use std::sync::Arc;
 
 use hashbrown::HashSet;
-use penstock_storage::{Chunk, ChunkId, DefinitionKind, DefinitionName, Snapshot, Table};
+use penstock_storage::{Chunk, ChunkId, ColumnId, DefinitionKind, DefinitionName, Snapshot, Table};
 
 pub use cache::{Fetched, TableCache};
 pub use dictionary::ColumnDictionary;
@@ -54,4 +54,16 @@ pub fn scanned_chunks(table: &Table, wanted: &[ChunkId]) -> Vec<PlacedChunk> {
     let mut chunks = placed_chunks(table);
     chunks.retain(|placed| wanted.contains(&placed.chunk.id));
     chunks
+}
+
+/// About what some columns of a chunk take once their pages are decompressed.
+pub fn loaded_bytes(chunk: &Chunk, columns: impl Iterator<Item = ColumnId>) -> u64 {
+    let of_column = |column| {
+        let stats = chunk.stats(column);
+        match stats.dictionary_len.is_none() && stats.total_bytes > 0 {
+            true => stats.total_bytes + 4 * u64::from(chunk.rows),
+            false => 2 * chunk.stored_bytes(column),
+        }
+    };
+    columns.map(of_column).sum()
 }

@@ -9,7 +9,7 @@ use penstock_storage::{Chunk, ColumnData, ColumnDef, MAX_CHUNK_BYTES, MAX_COLUMN
 use tokio::task::{JoinHandle, JoinSet};
 
 use super::arrays;
-use crate::exec::{BatchStream, Producer, Statement, carrier};
+use crate::exec::{self, BatchStream, Producer, Statement, carrier};
 use crate::plan::{Field, types};
 use crate::{Error, Result};
 
@@ -28,17 +28,26 @@ pub async fn write_chunks(
     statement: &Arc<Statement>,
 ) -> Result<Vec<Arc<Chunk>>> {
     let destination = Arc::new(destination);
+    let value_bytes = |(_, field): &(usize, Field)| field.data_type.primitive_width().unwrap_or(32);
+    let row_bytes: usize = destination.sources.iter().map(value_bytes).sum();
+    let chunk_bytes = MAX_CHUNK_BYTES.min(row_bytes * statement.settings.chunk_rows);
+    let at_once = statement.memory.chunks_at_once(chunk_bytes as u64);
+    // Each stream fills one chunk while another is written.
+    let streams: Vec<BatchStream> = match producer.partitions() {
+        partitions if 2 * partitions > at_once => vec![exec::merged(producer)],
+        partitions => (0..partitions).map(|partition| producer.clone().stream(partition)).collect(),
+    };
+    let max_writing = (statement.threads.min(at_once) / streams.len().max(1)).max(1);
     let mut workers = JoinSet::new();
-    for partition in 0..producer.partitions() {
+    for (partition, batches) in streams.into_iter().enumerate() {
         let writer = Writer {
             open: Vec::new(),
             writing: VecDeque::new(),
-            max_writing: (statement.threads / producer.partitions()).max(1),
+            max_writing,
             written: Vec::new(),
             destination: destination.clone(),
             statement: statement.clone(),
         };
-        let batches = producer.clone().stream(partition);
         workers.spawn(async move { writer.run(batches).await.map(|chunks| (partition, chunks)) });
     }
     let mut parts = Vec::new();

@@ -5,5 +5,6 @@ mod files;
 mod gpu;
 mod node_info;
 mod random;
+mod spooling;
 mod sql;
 mod tpch;
