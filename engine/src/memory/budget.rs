@@ -15,7 +15,9 @@ use super::spool::Spool;
 use crate::table::TableCache;
 use crate::{Result, Settings};
 
-/// However full memory is, a node may work in this much, so that it always gets on.
+/// However full memory is, a node may have one part in this many, so that a small table does not
+/// send a large one to disk. One that spools has at least the bytes below, and so always gets on.
+const SMALL_SHARE: u64 = 32;
 const MIN_ROOM_BYTES: u64 = 256 << 10;
 
 /// The host memory of one database.
@@ -125,7 +127,7 @@ impl Allowance {
     /// How much a node that spools should work in, over all its threads. It leaves as much again
     /// to the nodes that its rows go on to.
     pub fn room_bytes(&self) -> u64 {
-        (self.spare_bytes() / 2).max(self.most_bytes() / 32).max(MIN_ROOM_BYTES)
+        (self.spare_bytes() / 2).max(self.most_bytes() / SMALL_SHARE).max(MIN_ROOM_BYTES)
     }
 
     /// The most that one gather may hold of the columns that it picks from.
@@ -201,7 +203,8 @@ impl Reservation {
 
     /// Changes the size unless the budget forbids it, and returns whether it did.
     pub fn try_resize(&mut self, size_bytes: u64) -> Result<bool> {
-        let fits = size_bytes.saturating_sub(self.size_bytes) <= self.allowance.spare_bytes();
+        let fits = size_bytes <= self.allowance.most_bytes() / SMALL_SHARE
+            || size_bytes.saturating_sub(self.size_bytes) <= self.allowance.spare_bytes();
         if fits {
             self.resize(size_bytes)?;
         }

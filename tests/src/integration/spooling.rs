@@ -134,13 +134,19 @@ fn groups_are_partitioned() {
     let fixture = Fixture::new(&[]);
     let groupings = [
         "SELECT k, count(*), sum(price), min(note) FROM big GROUP BY k ORDER BY k",
-        "SELECT note, k, avg(price), string_agg(note, '' ORDER BY id) FROM big GROUP BY 1, 2 ORDER BY 1, 2",
+        "SELECT note, k, avg(price), median(id) FROM big GROUP BY 1, 2 ORDER BY 1, 2",
+        "SELECT id % 500, string_agg(note, '' ORDER BY id) FROM big GROUP BY 1 ORDER BY 1",
         "SELECT id % 3, count(DISTINCT note), sum(DISTINCT k), count(*) FROM big GROUP BY 1 ORDER BY 1",
         "SELECT count(DISTINCT note), max(id) FROM big",
-        "SELECT sum(id), min(note) FROM big WHERE k + id = 0",
     ];
-    fixture.check(&[], "Reduce", &groupings[..4]);
-    assert_eq!(query(&mut fixture.connect(&[NO_MEMORY]), groupings[4]), [["NULL", "NULL"]]);
+    fixture.check(&[], "Reduce", &groupings);
+    assert_eq!(
+        query(
+            &mut fixture.connect(&[NO_MEMORY]),
+            "SELECT sum(id), min(note) FROM big WHERE k + id = 0"
+        ),
+        [["NULL", "NULL"]]
+    );
     let sets = ["UNION", "EXCEPT", "INTERSECT"].map(|operation| {
         format!("SELECT note FROM big {operation} SELECT note FROM big WHERE k = 7 ORDER BY 1")
     });
@@ -173,7 +179,8 @@ fn a_window_partition_may_be_larger_than_memory() {
 
 #[test]
 fn a_shared_subplan_is_spooled_once() {
-    let sql = "WITH totals AS (SELECT note, sum(price) AS total FROM big GROUP BY note)
+    let sql = "WITH totals AS (SELECT note, max(place) AS total FROM (
+                   SELECT note, rank() OVER (ORDER BY k) AS place FROM big) GROUP BY note)
                SELECT count(*) FROM totals WHERE total > (SELECT avg(total) FROM totals)";
     Fixture::new(&[]).check(&[], "SharedResult", &[sql]);
 }
