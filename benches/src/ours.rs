@@ -81,10 +81,12 @@ pub fn time(options: &Options, device: &str) -> Result<()> {
     Ok(())
 }
 
+/// The most rows that a host node took in. A `SortMerge` of one run only passes it on.
 fn host_rows(connection: &mut Connection) -> Result<u64> {
     let sql = "WITH nodes AS (SELECT * FROM information_schema.node_info WHERE stmt_id = LAST_STATEMENT_ID())
         SELECT coalesce(max(input.rows), 0) FROM nodes JOIN nodes AS input ON input.parent_node_id = nodes.node_id
         WHERE nodes.device = 'cpu'
-          AND nodes.operation IN ('Filter', 'Transform', 'Join', 'LoopJoin', 'Reduce', 'Distinct', 'Window', 'WindowRanking')";
+          AND (nodes.operation = 'SortMerge' AND nodes.comment LIKE '% runs%'
+            OR nodes.operation IN ('Filter', 'Transform', 'Join', 'LoopJoin', 'Reduce', 'Distinct', 'Sort', 'Window', 'WindowRanking'))";
     Ok(texts(connection.query(sql)?)?.concat().concat().parse()?)
 }

@@ -22,6 +22,14 @@ constants! {
     MAX_GRID = 65535;
     /// How many items of a prefix sum one invocation adds up.
     FAN_OUT = 32;
+    /// The digits of a radix sort, and the invocations of its workgroups.
+    RADIX = WORKGROUP_SIZE;
+    /// The entries that one workgroup of a radix sort takes.
+    RADIX_TILE = RADIX * RADIX / 32;
+    /// An exact sum of doubles: its flags, then every exponent with room for 2^64 terms.
+    EXACT_SUM_WORDS = 1 + (2045 + 53 + 64) / 32 + 1;
+    /// The same, of products of two.
+    EXACT_PRODUCT_WORDS = 1 + (2 * (2045 + 53) + 64) / 32 + 1;
     /// At half load, the chance that a key needs more probes is about 1 in 10^21.
     MAX_PROBES = 256;
     NO_SLOT = u32::MAX;

@@ -10,8 +10,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::layout::Slab;
-use crate::{Memory, Pattern};
+use crate::layout::{BitFold, Slab};
+use crate::{Memory, Pattern, TextTable};
 
 /// How a value is held. A float travels as the integer of its bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -68,6 +68,8 @@ pub enum Op {
     Column(Var),
     Literal(i128),
     Null,
+    /// Raises this code for any row that reaches it.
+    Fail(u32),
     /// The row's number in its source.
     Position,
     /// The row's number among those of its submission.
@@ -79,8 +81,17 @@ pub enum Op {
     RoundedRatio {
         wide: bool,
     },
+    /// `[low, high, count, factor]`: the 192-bit total in an I128 and an I64, times the factor and
+    /// over the count, rounded half away from zero. It saturates.
+    WideMean,
+    /// `[integer, integer]`.
+    Bitwise(BitFold),
     /// `[integer or Bool]`.
     Convert,
+    /// `[integer]`, read as unsigned, in a wider class.
+    Unsigned,
+    /// `[integer]`: as many of its words as the class has, from this one on.
+    Words(u32),
     /// `[a float's bits]`: an integer that orders and equals as SQL says the float does.
     FloatKey,
     FloatFromKey,
@@ -99,7 +110,7 @@ pub enum Op {
     Not,
     /// Never NULL.
     IsNull,
-    /// `[when, then, when, then, ..., otherwise]`, but not of texts.
+    /// `[when, then, when, then, ..., otherwise]`.
     Case,
     /// `[value, condition]`: the value where the condition is true, and otherwise NULL.
     OnlyIf,
@@ -144,6 +155,27 @@ pub enum Op {
         offset: u32,
         rows: u32,
     },
+    /// `[value, first, end]`: the first of those ascending items, which have the value's class,
+    /// that is not below it; or that is above it, if `past_equals`. Otherwise `end`.
+    Bound {
+        memory: Memory,
+        past_equals: bool,
+    },
+    /// `[start, first, end]`: `start`, folded with those of a tree's `leaves`. The leaves follow
+    /// as many other items, of which item `i` is the fold of items `2i` and `2i + 1`.
+    FoldRange {
+        memory: Memory,
+        leaves: u32,
+        fold: RangeFold,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RangeFold {
+    /// Of signed integers.
+    Greatest,
+    /// Of doubles.
+    FloatSum,
 }
 
 /// The result is a single if its class is I32, and a double if it is I64. So are the arguments,
@@ -154,10 +186,29 @@ pub enum FloatOp {
     Subtract,
     Multiply,
     Divide,
+    /// Has the sign of the dividend.
+    Remainder,
+    /// Of one float. The check fails on a negative one.
+    SquareRoot,
+    /// Of one float.
+    Absolute,
+    /// One float, as a whole number.
+    Whole(Rounding),
+    /// `[float of either width]`: the nearest I128, with ties to even. It saturates.
+    ToInteger,
     /// From the other width.
     Convert,
     /// `[integer, positive integer]`: the nearest float to their ratio.
     FromRatio,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rounding {
+    Down,
+    Up,
+    TowardZero,
+    /// Halves go away from zero.
+    Nearest,
 }
 
 /// Each takes one text, unless it says otherwise.
@@ -174,13 +225,17 @@ pub enum TextOp {
     },
     Like(Arc<Pattern>),
     /// The texts ascend by bytes.
-    InList(Arc<[String]>),
+    InList(Arc<TextTable>),
     /// This one of its runs of [`crate::layout::PIECE_BYTES`] bytes, as an integer.
     Piece(u32),
     /// This one of its words, with the first byte highest, so that words order as texts do.
     OrderedWord(u32),
     /// `[bytes, piece, piece, ...]`: the text that has those.
     FromPieces,
+    /// `[bytes, last word, ..., first word]`: the text that has those [`TextOp::OrderedWord`]s.
+    FromOrderedWords,
+    /// `[index]`: that one of the texts.
+    Entry(Arc<TextTable>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -214,6 +269,8 @@ pub enum DatePart {
     Day,
     DayOfWeek,
     DayOfYear,
+    /// By ISO 8601.
+    Week,
 }
 
 impl Class {
@@ -281,7 +338,7 @@ impl Expr {
     pub fn new(op: Op, args: impl IntoIterator<Item = Expr>, class: Class) -> Expr {
         let args: Vec<Expr> = args.into_iter().collect();
         let nullable = match &op {
-            Op::Null | Op::OnlyIf | Op::Find { .. } => true,
+            Op::Null | Op::Fail(_) | Op::OnlyIf | Op::Find { .. } => true,
             Op::IsNull => false,
             Op::Decode(slab) => slab.format.nullable,
             Op::Case => args.iter().skip(1).step_by(2).chain(args.last()).any(|arg| arg.nullable),
@@ -302,6 +359,17 @@ impl Expr {
     /// Wrapping arithmetic with a result of `class`.
     pub fn apply(self, operation: Arithmetic, other: Expr, class: Class) -> Expr {
         Expr::new(Op::Arithmetic(operation), [self, other], class)
+    }
+
+    /// This one of its words, least significant first.
+    pub fn word(self, index: u32) -> Expr {
+        Expr::new(Op::Words(index), [self], Class::I32)
+    }
+
+    /// Every bit flipped.
+    pub fn complement(self) -> Expr {
+        let class = self.class;
+        Expr::literal(-1, class).apply(Arithmetic::Subtract, self, class)
     }
 
     pub fn compare(self, comparison: Comparison, other: Expr) -> Expr {
@@ -355,7 +423,10 @@ impl Expr {
     }
 
     pub fn can_fail(&self) -> bool {
-        self.check.is_some() || self.checks_divisor || self.args.iter().any(Expr::can_fail)
+        self.check.is_some()
+            || self.checks_divisor
+            || matches!(self.op, Op::Fail(_))
+            || self.args.iter().any(Expr::can_fail)
     }
 
     /// Calls `visit` for this operation and all below it.
@@ -374,6 +445,8 @@ impl Op {
             | Op::Contains(memory)
             | Op::Rank { memory, .. }
             | Op::Find { memory, .. }
+            | Op::Bound { memory, .. }
+            | Op::FoldRange { memory, .. }
             | Op::Search { memory, .. } => Some(memory),
             _ => None,
         }

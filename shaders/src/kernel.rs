@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::abi::{LANES, MAX_GRID, MAX_TILE_DEPTH, WORKGROUP_SIZE};
+use crate::generate::Builder;
 use crate::link::{Block, Instance};
 use crate::tree::{Function, Symbol, Type};
 
@@ -56,10 +57,24 @@ pub struct Memory {
 /// Half of what lavapipe 22 allows all the loops of one invocation.
 const TURN_BUDGET: u32 = 32_768;
 
-/// A grid of at least this many invocations, for a kernel that numbers them row by row.
-pub(crate) fn grid(invocations: u32) -> [u32; 2] {
+/// A hand-written kernel, and its grid.
+pub type Dispatch = (Kernel, [u32; 2]);
+
+/// A kernel that is not generated, with the memories and parameters that it knows by name. It has
+/// at least this many invocations, which it numbers row by row.
+pub(crate) fn fixed(
+    entry: Block,
+    memories: &[(&'static str, &Memory, Access)],
+    parameters: &[(&'static str, u32)],
+    invocations: u32,
+) -> Dispatch {
+    let mut builder = Builder::default();
+    memories
+        .iter()
+        .for_each(|&(name, memory, access)| builder.bind_as(name.into(), memory, access));
+    parameters.iter().for_each(|&(name, value)| builder.fixed_parameter(name, value));
     let tiles = invocations.div_ceil(WORKGROUP_SIZE);
-    [tiles.min(MAX_GRID), tiles.div_ceil(MAX_GRID)]
+    (builder.finish(entry), [tiles.min(MAX_GRID), tiles.div_ceil(MAX_GRID)])
 }
 
 impl Kernel {

@@ -20,18 +20,21 @@ mod pipeline;
 mod prefix_sum;
 mod print;
 mod sort;
+mod text_table;
 mod tree;
 mod validate;
 
 pub use expr::{
-    Arithmetic, Check, Class, Comparison, DatePart, Expr, Field, FloatOp, Op, Range, TextOp, Var,
+    Arithmetic, Check, Class, Comparison, DatePart, Expr, Field, FloatOp, Op, Range, RangeFold,
+    Rounding, TextOp, Var,
 };
 pub use generate::generate;
-pub use kernel::{Access, Kernel, Memory, Program};
+pub use kernel::{Access, Dispatch, Kernel, Memory, Program};
 pub use like::Pattern;
 pub use pipeline::{
     Accumulator, Address, Aggregate, Fold, Mark, Pipeline, Sink, Staging, Step, Store,
 };
 pub use prefix_sum::{Items, PrefixSum};
-pub use sort::{Sort, SortKey};
+pub use sort::{Order, RadixMemory, Sort};
+pub use text_table::TextTable;
 pub use validate::{Error, validate};

@@ -14,6 +14,11 @@ pub(crate) enum Block {
     Pipeline,
     PrefixSum,
     Merge,
+    RadixSurvey,
+    RadixGather,
+    RadixCount,
+    RadixScatter,
+    ExactResult,
     Slots,
     Memory,
     MemoryAtomic,
@@ -22,13 +27,17 @@ pub(crate) enum Block {
     Bitmap,
     HashTable,
     Accumulate,
+    ExactSum,
+    MemoryPair,
+    Ranges,
     Search,
     Text,
     TextPair,
 }
 
 /// The blocks that are not templates.
-const LIBRARY: [&str; 7] = [
+const LIBRARY: [&str; 8] = [
+    include_str!("../wgsl/blocks/exact_term.wgsl"),
     include_str!("../wgsl/blocks/float_arithmetic.wgsl"),
     include_str!("../wgsl/blocks/utf8.wgsl"),
     include_str!("../wgsl/blocks/status.wgsl"),
@@ -44,6 +53,13 @@ impl Block {
             Block::Pipeline => include_str!("../wgsl/kernels/pipeline.wgsl"),
             Block::PrefixSum => include_str!("../wgsl/kernels/prefix_sum.wgsl"),
             Block::Merge => include_str!("../wgsl/kernels/merge.wgsl"),
+            Block::RadixSurvey => include_str!("../wgsl/kernels/radix_survey.wgsl"),
+            Block::RadixGather => include_str!("../wgsl/kernels/radix_gather.wgsl"),
+            Block::RadixCount => include_str!("../wgsl/kernels/radix_count.wgsl"),
+            Block::RadixScatter => include_str!("../wgsl/kernels/radix_scatter.wgsl"),
+            Block::ExactResult => include_str!("../wgsl/kernels/exact_result.wgsl"),
+            Block::ExactSum => include_str!("../wgsl/blocks/exact_sum.wgsl"),
+            Block::MemoryPair => include_str!("../wgsl/blocks/memory_pair.wgsl"),
             Block::Slots => include_str!("../wgsl/blocks/slots.wgsl"),
             Block::Memory => include_str!("../wgsl/blocks/memory.wgsl"),
             Block::MemoryAtomic => include_str!("../wgsl/blocks/memory_atomic.wgsl"),
@@ -54,6 +70,7 @@ impl Block {
             Block::Accumulate => include_str!("../wgsl/blocks/accumulate.wgsl"),
             Block::Text => include_str!("../wgsl/blocks/text.wgsl"),
             Block::TextPair => include_str!("../wgsl/blocks/text_pair.wgsl"),
+            Block::Ranges => include_str!("../wgsl/blocks/ranges.wgsl"),
             Block::Search => include_str!("../wgsl/blocks/search.wgsl"),
         }
     }

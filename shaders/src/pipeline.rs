@@ -58,6 +58,15 @@ pub enum Sink {
         slots: u32,
         digits: Vec<Expr>,
     },
+    /// Adds the key of the slot at each position of `old` to a hash table that lacks it, and copies
+    /// the rest of the slot.
+    Move {
+        old: Memory,
+        new: Memory,
+        slots: u32,
+        stride: u32,
+        digits: Vec<Expr>,
+    },
     Aggregate(Aggregate),
 }
 
@@ -106,8 +115,8 @@ pub enum Staging {
 #[derive(Clone, Debug)]
 pub struct Accumulator {
     pub fold: Fold,
-    /// NULL adds nothing.
-    pub value: Expr,
+    /// Their words, end to end, are the value. NULL adds nothing.
+    pub values: Vec<Expr>,
     pub offset: u32,
     pub words: u32,
     /// Holds one invocation's result, under [`Staging::Registers`].
@@ -120,6 +129,10 @@ pub enum Fold {
     Sum,
     /// Of values read as unsigned.
     Greatest,
+    Or,
+    Xor,
+    /// The sum of doubles, or of products of two, with no rounding: see `exact_sum.wgsl`.
+    Exact,
 }
 
 impl Step {

@@ -1,10 +1,9 @@
 //! Exclusive prefix sums in place, as a list of dispatches of one hand-written kernel.
 
 use crate::abi::FAN_OUT;
-use crate::generate::Builder;
-use crate::kernel::grid;
+use crate::kernel::{Dispatch, fixed};
 use crate::link::Block;
-use crate::{Access, Kernel, Memory};
+use crate::{Access, Memory};
 
 /// Replaces `count` items, at least one, by the sum of those before each.
 #[derive(Clone, Debug)]
@@ -34,13 +33,13 @@ impl PrefixSum {
         levels
     }
 
-    /// The room that `totals` needs. Its last two words end up as the sum of all items.
-    pub fn totals_words(&self) -> u32 {
-        2 * PrefixSum::levels(self.count)[1..].iter().sum::<u32>()
+    /// The room that `totals` needs for `count` items. Its last two words end up as the sum of all items.
+    pub fn totals_words(count: u32) -> u32 {
+        2 * PrefixSum::levels(count)[1..].iter().sum::<u32>()
     }
 
     /// The kernels to dispatch, in order, with their grids. They share one program.
-    pub fn dispatches(&self, totals: &Memory) -> Vec<(Kernel, [u32; 2])> {
+    pub fn dispatches(&self, totals: &Memory) -> Vec<Dispatch> {
         let levels = PrefixSum::levels(self.count);
         let start = |level: usize| 2 * levels[1..level].iter().sum::<u32>();
         let top = levels.len() - 2;
@@ -52,10 +51,9 @@ impl PrefixSum {
                 Items::Words => (1, 0, 0),
                 Items::Column { stride, offset } => (stride, offset, offset),
             };
-            let mut builder = Builder::default();
-            builder.bind_as("items".into(), &self.memory, Access::Write);
-            builder.bind_as("totals".into(), totals, Access::Write);
-            for (name, value) in [
+            let memories =
+                [("items", &self.memory, Access::Write), ("totals", totals, Access::Write)];
+            let parameters = [
                 ("count", levels[level]),
                 ("stride", stride),
                 ("input", input),
@@ -65,10 +63,8 @@ impl PrefixSum {
                 ("lowest", (level == 0).into()),
                 ("count_bits", matches!(self.items, Items::Bitmap { .. }).into()),
                 ("two_words", matches!(self.items, Items::Column { .. }).into()),
-            ] {
-                builder.fixed_parameter(name, value);
-            }
-            (builder.finish(Block::PrefixSum), grid(levels[level + 1]))
+            ];
+            fixed(Block::PrefixSum, &memories, &parameters, levels[level + 1])
         };
         order.map(dispatch).collect()
     }

@@ -96,6 +96,7 @@ impl Display for Type {
             Type::I64 => "i64",
             Type::Wide => "Wide",
             Type::Format => "Format",
+            Type::Exact => "ExactTerm",
             Type::Text(_) => "Text",
             Type::Quad => "vec4<u32>",
             Type::Words(count) => return write!(f, "array<u32, {count}>"),
@@ -113,6 +114,7 @@ impl Display for Operator {
             // Also for Bools: the short-circuit forms would be branches.
             Operator::And => "&",
             Operator::Or => "|",
+            Operator::Xor => "^",
             Operator::ShiftLeft => "<<",
             Operator::ShiftRight => ">>",
             Operator::Equal => "==",

@@ -19,6 +19,8 @@ pub(crate) enum Type {
     Words(u32),
     /// Describes a kind of float.
     Format,
+    /// What an exact sum adds.
+    Exact,
     /// A view of the memory that has this place among the builder's heaps.
     Text(usize),
 }
@@ -62,6 +64,7 @@ pub(crate) enum Operator {
     Divide,
     And,
     Or,
+    Xor,
     ShiftLeft,
     ShiftRight,
     Equal,

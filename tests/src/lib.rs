@@ -20,6 +20,14 @@ pub const BASELINE_GPU: Assignments = &[
     ("gpuFeatures", "baseline"),
 ];
 
+/// What Metal offers: no optional feature, 29 buffers with the two uniforms, and no heap size.
+pub const METAL_LIKE_GPU: Assignments = &[
+    ("device", "gpu"),
+    ("gpuMaxBindings", "27"),
+    ("gpuMemoryGB", "4"),
+    ("gpuFeatures", "baseline"),
+];
+
 pub fn settings(assignments: &[(&str, &str)]) -> Settings {
     messages::listen();
     let mut settings = Settings::default();

@@ -8,21 +8,23 @@ use std::path::{Path, PathBuf};
 use penstock::{Connection, Database, Error};
 use sqllogictest::{DB, DBOutput, DefaultColumnType, Runner};
 
-use crate::{Assignments, BASELINE_GPU, CPU, GPU, fallbacks, messages, settings, texts};
+use crate::{
+    Assignments, BASELINE_GPU, CPU, GPU, METAL_LIKE_GPU, fallbacks, messages, settings, texts,
+};
 
 /// The settings under which every file must pass.
-pub const PROFILES: [(&str, Assignments, Assignments); 6] = [
+pub const PROFILES: [(&str, Assignments, Assignments); 7] = [
     ("cpu", CPU, &[]),
     ("cpu_tiny_chunks", CPU, &[("chunkRows", "3")]),
     ("cpu_spooling", CPU, &[("spoolMemoryGB", "1e-9")]),
     ("gpu", GPU, &[]),
     ("gpu_baseline_tiny_chunks", BASELINE_GPU, &[("chunkRows", "3")]),
+    ("gpu_metal_like", METAL_LIKE_GPU, &[]),
     ("gpu_unfused", GPU, &[("gpuFusion", "off")]),
 ];
 
 /// Reasons that say nothing about the query.
-const ALWAYS_EXPECTED: [&str; 3] =
-    ["its consumer is on the CPU", "keep their order", "for sorting"];
+const ALWAYS_EXPECTED: [&str; 2] = ["its consumer is on the CPU", "keep their order"];
 
 struct Session {
     connection: Connection,

@@ -44,6 +44,10 @@ impl SharedPlans {
         });
         SharedPlans(plans)
     }
+
+    pub fn node(&self, id: u32) -> Option<&Node> {
+        self.0.get(&id).map(|plan| &plan.node)
+    }
 }
 
 /// The subplan of that id, and the producer of its rows.

@@ -4,6 +4,7 @@
 //! a plan through them. The kernels come from `penstock_shaders`. `docs/gpu.md` is the tour.
 
 mod adapter;
+mod calls;
 mod columns;
 mod device;
 mod error;
@@ -86,7 +87,7 @@ impl Gpu {
 
     /// What tells, for each node of the plan under `root`, why it cannot run here.
     pub fn support(&self, root: &Node, snapshot: &Snapshot) -> Support {
-        Support::new(root, snapshot)
+        Support::new(root, snapshot, *self.device.limits())
     }
 
     /// Memory that holds anything. Resident columns give way to it.

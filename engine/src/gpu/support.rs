@@ -3,27 +3,34 @@
 //! Invariant: a node with no obstacle runs whatever its data turns out to be, memory allowing.
 
 use datafusion::arrow::datatypes::DataType;
+use penstock_shaders::abi::{EXACT_PRODUCT_WORDS, EXACT_SUM_WORDS};
 use penstock_shaders::{FloatOp, Pattern};
 use penstock_storage::Snapshot;
 
-use super::text::{self, TextBounds};
+use super::calls::{self, Folded};
+use super::device::Limits;
+use super::text::TextBounds;
+use crate::exec::SharedPlans;
 use crate::plan::{
-    Aggregate, AggregateFunction, Arithmetic, Callee, Class, Expr, ExprOp, Field, JoinKind, Node,
-    Op, types,
+    Aggregate, AggregateFunction, Arithmetic, Callee, Class, Expr, ExprOp, Field, Node, Op, Var,
+    WindowCall, WindowFunction, types,
 };
 
 /// Past this many operations a node's kernel takes seconds to compile.
 const MAX_OPERATIONS: usize = 1000;
 /// A block of rows this wide still fits the smallest binding.
 const MAX_ROW_WORDS: u32 = 200;
-/// Twice the rows of a top-k must fit the smallest binding.
-const MAX_TOP_WORDS: u64 = 1 << 17;
 const MAX_TEXT_BYTES: u32 = 512;
 /// A key's every digit is compared on each probe.
 const MAX_TEXT_KEY_BYTES: u32 = 128;
+/// A dictionary that a kernel decodes goes to the device with each submission.
+const MAX_DECODED_TEXTS: usize = 1 << 17;
 
 /// Answers for the nodes of one plan.
-pub struct Support(TextBounds);
+pub struct Support {
+    bounds: TextBounds,
+    limits: Limits,
+}
 
 type Check = Result<(), String>;
 
@@ -32,8 +39,8 @@ fn no_kernel(what: impl std::fmt::Display) -> Check {
 }
 
 impl Support {
-    pub(super) fn new(root: &Node, snapshot: &Snapshot) -> Support {
-        Support(TextBounds::of(root, snapshot))
+    pub(super) fn new(root: &Node, snapshot: &Snapshot, limits: Limits) -> Support {
+        Support { bounds: TextBounds::of(root, &SharedPlans::of(root), snapshot), limits }
     }
 
     /// Why this one node cannot run on the GPU: a short phrase without commas.
@@ -43,42 +50,50 @@ impl Support {
 
     fn operator(&self, node: &Node) -> Check {
         match &node.op {
-            Op::Scan(_) | Op::Filter(_) | Op::Transform(_) => Ok(()),
-            Op::Join(join) => {
-                let is_plain = join.keys.len() == 1 && join.residual.is_none();
-                if matches!(join.kind, JoinKind::Mark { null_aware_keys: 1.., .. }) && !is_plain {
-                    return no_kernel("IN over NULLs with further conditions");
-                }
-                self.keys(join.keys.iter().map(|key| &key.build))
-            }
+            Op::Scan(_) | Op::Filter(_) | Op::Transform(_) | Op::Rechunk => Ok(()),
+            Op::Join(join) => self.keys(join.keys.iter().map(|key| &key.build)),
             Op::Reduce(reduce) => {
                 reduce.aggregates.iter().try_for_each(aggregate)?;
+                // A table is half empty.
+                let words = 2 * reduce.aggregates.iter().map(exact_words).sum::<u32>();
+                if node.estimated_rows * f64::from(words) > self.limits.max_table_words() as f64 {
+                    return Err(
+                        "float aggregates of too many groups for the GPU's memory".to_owned()
+                    );
+                }
                 let distinct = reduce.aggregates.iter().filter(|aggregate| aggregate.distinct);
                 let keys = reduce.keys.iter().map(|(_, key)| key);
                 self.keys(keys.chain(distinct.flat_map(|aggregate| &aggregate.args)))
             }
-            Op::Sort { keys, limit: Some(limit) } => {
-                let input = &node.inputs[0];
-                let keys: Vec<Expr> =
-                    keys.iter().filter_map(|key| Some(input.field(key.var)?.expr())).collect();
-                self.keys(keys.iter())?;
-                // A key takes no more words than its column, and one for NULL.
-                let words = 2 * self.row_words(&input.output)? + 2 * keys.len() as u32;
-                match limit.saturating_mul(words.into()) <= MAX_TOP_WORDS && words <= MAX_ROW_WORDS
-                {
+            Op::Sort { keys, .. } => {
+                self.sorted_words(&node.inputs[0], keys.iter().map(|key| key.var)).map(drop)
+            }
+            Op::Window(window) => {
+                window.calls.iter().try_for_each(window_call)?;
+                let keys =
+                    window.partition.iter().copied().chain(window.order.iter().map(|key| key.var));
+                let words = self.sorted_words(&node.inputs[0], keys)?.max(1);
+                match node.estimated_rows <= self.limits.max_sorted_rows(words.into()) as f64 {
                     true => Ok(()),
-                    false => no_kernel("sorting so many rows or columns"),
+                    false => Err("a window of too many rows for the GPU's memory".to_owned()),
                 }
             }
-            Op::Sort { .. } => no_kernel("sorting without a limit"),
-            Op::Window(_) => no_kernel("window functions"),
             _ => Err("a host operator".to_owned()),
+        }
+    }
+
+    /// Sorted rows carry their key, which takes no more words than its columns and their NULLs.
+    fn sorted_words(&self, input: &Node, keys: impl Iterator<Item = Var>) -> Result<u32, String> {
+        let keys: Vec<&Field> = keys.filter_map(|var| input.field(var)).collect();
+        match self.row_words(input.output.iter().chain(keys.iter().copied()))? + keys.len() as u32 {
+            words @ ..=MAX_ROW_WORDS => Ok(words),
+            _ => Err("rows too wide to sort".to_owned()),
         }
     }
 
     fn keys<'a>(&self, keys: impl Iterator<Item = &'a Expr>) -> Check {
         let texts = keys.filter(|key| key.class() == Class::Text);
-        match texts.filter_map(|key| self.0.expr(key)).fold(0, u32::saturating_add) {
+        match texts.filter_map(|key| self.bounds.expr(key)).fold(0, u32::saturating_add) {
             ..=MAX_TEXT_KEY_BYTES => Ok(()),
             _ => Err(format!("text keys of more than {MAX_TEXT_KEY_BYTES} bytes")),
         }
@@ -92,7 +107,7 @@ impl Support {
                 return Err(format!("more than {MAX_OPERATIONS} operations for one kernel"));
             }
             operation(expr)?;
-            words(expr.class(), &expr.data_type, || self.0.expr(expr))?;
+            words(expr.class(), &expr.data_type, || self.bounds.expr(expr))?;
             exprs.extend(&expr.args);
         }
         Ok(())
@@ -100,7 +115,7 @@ impl Support {
 
     fn row_words<'a>(&self, fields: impl IntoIterator<Item = &'a Field>) -> Result<u32, String> {
         let width =
-            |field: &Field| words(field.class(), &field.data_type, || self.0.var(field.var));
+            |field: &Field| words(field.class(), &field.data_type, || self.bounds.var(field.var));
         fields.into_iter().map(width).sum()
     }
 
@@ -137,18 +152,24 @@ fn words(
 
 fn operation(expr: &Expr) -> Check {
     match &expr.op {
-        ExprOp::Call(_) if text::call(expr).is_some() => Ok(()),
+        ExprOp::Call(_) if calls::scalar(expr).is_some() => Ok(()),
         ExprOp::Call(Callee::Function { name, .. }) => no_kernel(format!("the function {name}")),
         ExprOp::Call(Callee::Operator(operator)) => no_kernel(format!("the operator {operator}")),
         ExprOp::Call(Callee::Cast { .. }) => no_kernel("this cast"),
         ExprOp::Call(Callee::LimitLength(_)) => no_kernel("checking the length of text"),
-        ExprOp::Call(Callee::Fail(_)) => no_kernel("raising this error"),
         ExprOp::Call(Callee::Like { .. }) => no_kernel("ILIKE or a computed LIKE pattern"),
         ExprOp::Like(pattern) if Pattern::new(pattern).is_none() => {
             no_kernel(format!("LIKE patterns of more than {} bytes", Pattern::MAX_POSITIONS))
         }
-        ExprOp::Decode => no_kernel("decoding text"),
-        ExprOp::Case if expr.class() == Class::Text => no_kernel("choosing between texts"),
+        ExprOp::Decode
+            if expr.args[0]
+                .facts
+                .dictionary
+                .as_ref()
+                .is_none_or(|texts| texts.len() > MAX_DECODED_TEXTS) =>
+        {
+            no_kernel("decoding so large a dictionary")
+        }
         ExprOp::Arithmetic(_) | ExprOp::ToFloat { .. }
             if expr.class().is_float() && float_op(expr).is_none() =>
         {
@@ -165,6 +186,7 @@ pub(super) fn float_op(expr: &Expr) -> Option<FloatOp> {
         ExprOp::Arithmetic(Arithmetic::Subtract) => FloatOp::Subtract,
         ExprOp::Arithmetic(Arithmetic::Multiply) => FloatOp::Multiply,
         ExprOp::Arithmetic(Arithmetic::Divide) => FloatOp::Divide,
+        ExprOp::Arithmetic(Arithmetic::Remainder) => FloatOp::Remainder,
         ExprOp::ToFloat { scale: 0 } if expr.args[0].class().is_float() => FloatOp::Convert,
         ExprOp::ToFloat { scale: 0..=38 } if !expr.args[0].class().is_float() => FloatOp::FromRatio,
         _ => return None,
@@ -172,20 +194,36 @@ pub(super) fn float_op(expr: &Expr) -> Option<FloatOp> {
 }
 
 fn aggregate(aggregate: &Aggregate) -> Check {
-    let any = |test: fn(Class) -> bool| aggregate.args.iter().any(|arg| test(arg.class()));
     match &aggregate.function {
-        AggregateFunction::Borrowed { name, .. } => no_kernel(format!("the aggregate {name}")),
-        AggregateFunction::WideAverage { .. } => {
-            no_kernel("an average whose sum may pass 128 bits")
+        AggregateFunction::Borrowed { name, .. } if calls::aggregate(aggregate).is_none() => {
+            no_kernel(format!("the aggregate {name}"))
         }
         _ if aggregate.distinct && aggregate.args.len() != 1 => {
             no_kernel("DISTINCT over several values")
         }
-        AggregateFunction::Count | AggregateFunction::CountRows if !aggregate.distinct => Ok(()),
-        _ if any(Class::is_float) => no_kernel("float arithmetic in aggregates"),
-        AggregateFunction::Min | AggregateFunction::Max if any(|class| class == Class::Text) => {
-            no_kernel("the least or greatest text")
+        _ => Ok(()),
+    }
+}
+
+fn window_call(call: &WindowCall) -> Check {
+    match &call.function {
+        WindowFunction::Aggregate {
+            function: AggregateFunction::Borrowed { name, .. }, ..
+        } => no_kernel(format!("the aggregate {name} over a window")),
+        WindowFunction::Aggregate { .. } if call.result.class() == Class::Text => {
+            no_kernel("the least or greatest text of a window")
         }
         _ => Ok(()),
+    }
+}
+
+/// About the words of exact sums that an aggregate keeps for each group.
+fn exact_words(aggregate: &Aggregate) -> u32 {
+    match calls::aggregate(aggregate) {
+        Some(Folded::Covariance { .. }) => {
+            EXACT_PRODUCT_WORDS + EXACT_SUM_WORDS * aggregate.args.len() as u32
+        }
+        _ if aggregate.result.class().is_float() => EXACT_SUM_WORDS,
+        _ => 0,
     }
 }

@@ -1,27 +1,47 @@
-//! Text that has no dictionary: how long it can be, and which calls on it kernels compute.
+//! Text that has no dictionary: how long it can be.
 //!
 //! Between kernels a text lies inside its row, so the device takes only texts whose length is
 //! bounded before the statement runs. Bounds come from the statistics of stored columns.
 
-use hashbrown::HashMap;
-use penstock_shaders::TextOp;
+use hashbrown::{HashMap, HashSet};
+use penstock_shaders::{self as shaders, TextOp};
 use penstock_storage::{ColumnId, Snapshot};
 
-use crate::plan::{Callee, Class, Expr, ExprOp, Node, Op, ScanSource, TableRef, Value, Var};
+use super::calls;
+use crate::exec::SharedPlans;
+use crate::plan::{
+    AggregateFunction, Callee, Class, Expr, ExprOp, Node, Op, ScanSource, TableRef, Value, Var,
+};
+
+/// No number, date or time prints longer.
+const MAX_PRINTED_BYTES: u32 = 48;
+/// `ΐ` has two bytes, and in upper case six.
+const MAX_CASE_GROWTH: u32 = 3;
 
 /// The most bytes of each text column that has a bound.
-pub struct TextBounds(HashMap<Var, u32>);
+#[derive(Default)]
+pub struct TextBounds {
+    bytes: HashMap<Var, u32>,
+    /// The shared subplans that have been seen.
+    shared: HashSet<u32>,
+}
 
 impl TextBounds {
     /// For the columns of `root` and of all below it, on either device.
-    pub fn of(root: &Node, snapshot: &Snapshot) -> TextBounds {
-        let mut bounds = TextBounds(HashMap::new());
-        bounds.add(root, snapshot);
+    pub fn of(root: &Node, shared: &SharedPlans, snapshot: &Snapshot) -> TextBounds {
+        let mut bounds = TextBounds::default();
+        bounds.add(root, shared, snapshot);
         bounds
     }
 
-    fn add(&mut self, node: &Node, snapshot: &Snapshot) {
-        node.inputs.iter().for_each(|input| self.add(input, snapshot));
+    fn add(&mut self, node: &Node, shared: &SharedPlans, snapshot: &Snapshot) {
+        match &node.op {
+            Op::Shared { id, .. } if self.shared.insert(*id) => {
+                shared.node(*id).into_iter().for_each(|input| self.add(input, shared, snapshot));
+            }
+            Op::Shared { .. } => {}
+            _ => node.inputs.iter().for_each(|input| self.add(input, shared, snapshot)),
+        }
         let stored = |table: &TableRef, column: ColumnId| {
             Some(crate::table::find(snapshot, table).ok()?.stats(column).longest_bytes)
         };
@@ -37,7 +57,21 @@ impl TextBounds {
                 stored(&gather.table, gather.columns.iter().find(|column| column.0 == var)?.1)
             }
             Op::Transform(columns) => computed(columns, var),
-            Op::Reduce(reduce) => computed(&reduce.keys, var),
+            Op::Reduce(reduce) => computed(&reduce.keys, var).or_else(|| {
+                let aggregate = reduce.aggregates.iter().find(|call| call.result.var == var)?;
+                let is_extreme =
+                    matches!(aggregate.function, AggregateFunction::Min | AggregateFunction::Max);
+                self.expr(aggregate.args.first().filter(|_| is_extreme)?)
+            }),
+            Op::Window(window) => {
+                let call = window.calls.iter().find(|call| call.result.var == var)?;
+                let is_borrowed = matches!(
+                    call.aggregate().map(|call| call.function),
+                    Some(AggregateFunction::Borrowed { .. })
+                );
+                self.expr(call.args.first().filter(|_| !is_borrowed)?)
+            }
+            Op::Shared { sources, .. } => self.var(sources[index]),
             Op::Values(rows) => rows.iter().map(|row| literal_bytes(&row[index])).max(),
             Op::UnionAll(inputs) => {
                 inputs.iter().try_fold(0, |most, vars| Some(self.var(vars[index])?.max(most)))
@@ -49,20 +83,50 @@ impl TextBounds {
         let found: Vec<_> = texts
             .filter_map(|(index, field)| Some((field.var, bound(index, field.var)?)))
             .collect();
-        self.0.extend(found);
+        self.bytes.extend(found);
     }
 
     pub fn var(&self, var: Var) -> Option<u32> {
-        self.0.get(&var).copied()
+        self.bytes.get(&var).copied()
     }
 
     /// Of an expression whose class is text.
     pub fn expr(&self, expr: &Expr) -> Option<u32> {
-        match (&expr.op, call(expr)) {
-            (ExprOp::Column(var), _) => self.var(*var),
-            (ExprOp::Literal(value), _) => Some(literal_bytes(value)),
-            (_, Some(TextOp::Substring { take, .. })) => {
-                Some(self.expr(&expr.args[0])?.min(take.saturating_mul(char::MAX_LEN_UTF8 as u32)))
+        let texts = expr.args.iter().filter(|arg| arg.class() == Class::Text);
+        let mut bounds = texts.map(|text| self.expr(text));
+        match &expr.op {
+            ExprOp::Column(var) => self.var(*var),
+            ExprOp::Literal(value) => Some(literal_bytes(value)),
+            ExprOp::Decode => {
+                let dictionary = expr.args[0].facts.dictionary.as_ref()?;
+                let lengths = dictionary.entries().views().iter().map(|view| *view as u32);
+                Some(lengths.max().unwrap_or(0))
+            }
+            ExprOp::Case | ExprOp::Call(Callee::Fail(_) | Callee::LimitLength(_)) => {
+                bounds.try_fold(0, |most, bound| Some(bound?.max(most)))
+            }
+            _ if let Some((shaders::Op::Text(TextOp::Substring { take, .. }), _)) =
+                calls::scalar(expr) =>
+            {
+                Some(bounds.next()??.min(take.saturating_mul(char::MAX_LEN_UTF8 as u32)))
+            }
+            // The host computes the rest.
+            ExprOp::Call(Callee::Cast { .. })
+                if !matches!(expr.args[0].class(), Class::Text | Class::Opaque) =>
+            {
+                Some(MAX_PRINTED_BYTES)
+            }
+            ExprOp::Call(Callee::Function { name, .. } | Callee::Operator(name)) => {
+                match name.as_str() {
+                    "btrim" | "ltrim" | "rtrim" | "left" | "right" | "substr" | "reverse" => {
+                        bounds.next()?
+                    }
+                    "upper" | "lower" => bounds.next()??.checked_mul(MAX_CASE_GROWTH),
+                    "concat" | "||" if expr.args.iter().all(|arg| arg.class() == Class::Text) => {
+                        bounds.try_fold(0_u32, |total, bound| total.checked_add(bound?))
+                    }
+                    _ => None,
+                }
             }
             _ => None,
         }
@@ -74,27 +138,4 @@ fn literal_bytes(value: &Value) -> u32 {
         Value::Text(text) => text.len().try_into().unwrap_or(u32::MAX),
         _ => 0,
     }
-}
-
-/// What a call of the function library does to its first argument, if a kernel can do it. Any
-/// other arguments are literals, and part of the operation.
-pub fn call(expr: &Expr) -> Option<TextOp> {
-    let ExprOp::Call(Callee::Function { name, .. }) = &expr.op else { return None };
-    let (text, rest) = expr.args.split_first()?;
-    let numbers: Vec<i128> = rest.iter().map(Expr::as_integer).collect::<Option<_>>()?;
-    let clamped = |number: i128| number.clamp(0, u32::MAX.into()) as u32;
-    // Characters count from 1, and those before the first are simply not there.
-    let substring = |first: i128, end: i128| TextOp::Substring {
-        skip: clamped(first - 1),
-        take: clamped(end - first.max(1)),
-    };
-    let op = match (name.as_str(), &numbers[..]) {
-        ("character_length", []) => TextOp::Characters,
-        ("octet_length", []) => TextOp::Bytes,
-        ("substr", &[first]) => substring(first, i128::MAX),
-        ("substr", &[first, count]) if count >= 0 => substring(first, first + count),
-        ("left", &[count]) if count >= 0 => substring(1, 1 + count),
-        _ => return None,
-    };
-    (text.class() == Class::Text).then_some(op)
 }

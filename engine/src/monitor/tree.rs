@@ -46,6 +46,8 @@ pub enum Stage {
     Upload,
     /// `GpuToCpu` above a GPU node whose consumer is on the host.
     Download,
+    /// `SortMerge` above the `GpuToCpu` of a sort that has no limit.
+    Merge,
 }
 
 /// Where a statement's rows end up.
@@ -98,9 +100,14 @@ impl NodeTree {
             (Device::Cpu, Device::Gpu) => Some((Stage::Upload, "CpuToGpu", Device::Gpu)),
             _ => None,
         };
+        let is_sorted_runs = matches!(
+            (&node.op, crossing),
+            (Op::Sort { limit: None, .. }, Some((Stage::Download, ..)))
+        );
+        let merge = is_sorted_runs.then_some((Stage::Merge, "SortMerge", Device::Cpu));
         let subject =
             if matches!(node.op, Op::Scan(_) | Op::Files(_)) { Stage::Read } else { Stage::Main };
-        for (stage, node_type, device) in crossing.into_iter().chain(stages(node)) {
+        for (stage, node_type, device) in merge.into_iter().chain(crossing).chain(stages(node)) {
             let rows_of = if stage == Stage::Predicate { &node.inputs[0] } else { node };
             self.stages.insert((node.id, stage), self.producers.len());
             self.producers.push(ChunkProducer {

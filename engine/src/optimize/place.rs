@@ -34,7 +34,6 @@ fn place_node(node: &mut Node, gpu: Option<&Support>, consumer: Consumer, last_i
                 | Op::Series { .. }
                 | Op::Gather(_)
                 | Op::Top { .. }
-                | Op::Rechunk
                 | Op::UnionAll(_)
         )
     });
@@ -61,7 +60,7 @@ fn is_step(op: &Op) -> bool {
 
 fn is_ordered(node: &Node) -> bool {
     match node.op {
-        Op::Sort { .. } | Op::Window(_) | Op::Series { .. } | Op::Values(_) => true,
+        Op::Sort { .. } | Op::Series { .. } | Op::Values(_) => true,
         _ => is_step(&node.op) && is_ordered(&node.inputs[0]),
     }
 }

@@ -6,15 +6,27 @@ use super::reads::{hash_key, load_words};
 use super::scalar::unsigned;
 use super::{Builder, Generator};
 use crate::abi::{DIGIT_TAKEN, STATUS_NEW_KEYS, TILE_TABLE_WORDS};
-use crate::link::Block;
+use crate::link::{Block, Instance};
 use crate::tree::{Operator, Statement, Symbol, Term, Type};
-use crate::{Access, Accumulator, Address, Aggregate, Fold, Staging};
+use crate::{Access, Accumulator, Address, Aggregate, Class, Fold, Staging};
 
 /// How far a key looks for room in the cache before it goes to the table.
 const CACHE_PROBES: u32 = 4;
 
-/// An accumulator, and the words to fold into it.
-type Addend<'a> = (&'a Accumulator, Vec<Term>);
+/// An accumulator, and what to fold into it.
+type Addend<'a> = (&'a Accumulator, Operand);
+
+enum Operand {
+    Words(Vec<Term>),
+    /// An exact sum that starts at this word of the tile's table.
+    Staged(Symbol, Term),
+}
+
+/// Each accumulator's values in one row.
+type Values = [Vec<Term>];
+
+/// The digits that a product touches, and one for a carry.
+const EXACT_TURNS: u32 = 6;
 
 /// Whether only the table can fold it, since rounds compare with the table's settled words.
 fn needs_rounds(accumulator: &Accumulator) -> bool {
@@ -30,8 +42,12 @@ impl<'a> Generator<'a> {
         let table = self.code.memory(&aggregate.memory, Access::Atomic);
         let mut values = Vec::new();
         for accumulator in accumulators {
-            let value = self.value(&accumulator.value, &true.into()).or_zero();
-            values.push(self.code.bind("addend", value));
+            self.code.turns_per_row += u32::from(accumulator.fold == Fold::Exact) * EXACT_TURNS;
+            let addend = |value| {
+                let value = self.value(value, &true.into()).or_zero();
+                self.code.bind("addend", value)
+            };
+            values.push(accumulator.values.iter().map(addend).collect());
         }
         match &aggregate.address {
             Address::Direct(slot) => {
@@ -50,7 +66,7 @@ impl<'a> Generator<'a> {
         aggregate: &Aggregate,
         table: &Symbol,
         slot: &Term,
-        values: &[Term],
+        values: &Values,
     ) {
         let stride = aggregate.stride;
         if aggregate.staging == Staging::None {
@@ -64,7 +80,7 @@ impl<'a> Generator<'a> {
             }
         };
         let tile = self.open_tile_table(words, &slots, stride);
-        let fold = |code: &mut Builder, slot: &Term, values: &[Term]| {
+        let fold = |code: &mut Builder, slot: &Term, values: &Values| {
             let (late, staged) =
                 addends(aggregate, values).into_iter().partition(|a| needs_rounds(a.0));
             fold_into(code, &tile, slot, stride, staged);
@@ -97,19 +113,23 @@ impl<'a> Generator<'a> {
         aggregate: &Aggregate,
         slot: &Term,
         group: u32,
-        values: &[Term],
-    ) -> Vec<Term> {
+        values: &Values,
+    ) -> Vec<Vec<Term>> {
         let chosen = if aggregate.slots == 1 { true.into() } else { slot.equals(group) };
         let chosen = self.code.bind("chosen", chosen);
-        let fold = |(accumulator, value): (&Accumulator, &Term)| {
+        let fold = |(accumulator, value): (&Accumulator, &Vec<Term>)| {
+            let value = &value[0];
             let value = match accumulator.fold {
                 Fold::Sum => self.code.bind("addend", value.to(accumulator.partial)),
-                Fold::Greatest => unsigned(value),
+                _ => unsigned(value),
             };
             let partial = self.code.private("partial", value.ty);
             let value = chosen.choose(&value, &Term::zero(value.ty));
             let folded = match (accumulator.fold, value.ty) {
                 (Fold::Sum, _) => partial.plus(value),
+                (Fold::Or, _) => partial.binary(Operator::Or, value),
+                (Fold::Xor, _) => partial.binary(Operator::Xor, value),
+                (Fold::Exact, _) => unreachable!("registers cannot hold an exact sum"),
                 (Fold::Greatest, Type::Wide) => {
                     let args = [partial.clone(), value.clone()];
                     Term::call(Type::Bool, "wide_below", args).choose(&value, &partial)
@@ -117,7 +137,7 @@ impl<'a> Generator<'a> {
                 (Fold::Greatest, ty) => Term::call(ty, "max", [partial.clone(), value]),
             };
             self.code.push(Statement::Assign(partial.clone(), folded));
-            partial
+            vec![partial]
         };
         aggregate.accumulators.iter().zip(values).map(fold).collect()
     }
@@ -127,7 +147,7 @@ impl<'a> Generator<'a> {
         aggregate: &Aggregate,
         table: &Symbol,
         (key, digits): (Term, usize),
-        values: &[Term],
+        values: &Values,
     ) {
         let stride = aggregate.stride;
         let insert = self.open_hash_table(table, digits);
@@ -194,12 +214,14 @@ fn invocation() -> Term {
 }
 
 /// Each value as its accumulator's words.
-fn addends<'a>(aggregate: &'a Aggregate, values: &[Term]) -> Vec<Addend<'a>> {
-    let addend = |(accumulator, value): (&'a Accumulator, &Term)| {
-        let mut words = value.words();
-        let sign = words[words.len() - 1].to(Type::I32).binary(Operator::ShiftRight, 31);
-        words.resize(accumulator.words as usize, sign.to(Type::U32));
-        (accumulator, words)
+fn addends<'a>(aggregate: &'a Aggregate, values: &Values) -> Vec<Addend<'a>> {
+    let addend = |(accumulator, values): (&'a Accumulator, &Vec<Term>)| {
+        let mut words: Vec<Term> = values.iter().flat_map(Term::words).collect();
+        if accumulator.fold == Fold::Sum {
+            let sign = words[words.len() - 1].to(Type::I32).binary(Operator::ShiftRight, 31);
+            words.resize(accumulator.words as usize, sign.to(Type::U32));
+        }
+        (accumulator, Operand::Words(words))
     };
     aggregate.accumulators.iter().zip(values).map(addend).collect()
 }
@@ -213,36 +235,78 @@ fn staged<'a>(
 ) -> Vec<Addend<'a>> {
     let slot_word = code.bind("slot_word", slot.times(aggregate.stride));
     let accumulators = aggregate.accumulators.iter().filter(|a| !needs_rounds(a));
-    accumulators.map(|a| (a, load_words(tile, &slot_word.plus(a.offset), a.words))).collect()
+    let operand = |accumulator: &Accumulator| {
+        let at = slot_word.plus(accumulator.offset);
+        match accumulator.fold {
+            Fold::Exact => Operand::Staged(tile.clone(), at),
+            _ => Operand::Words(load_words(tile, &at, accumulator.words)),
+        }
+    };
+    accumulators.map(|accumulator| (accumulator, operand(accumulator))).collect()
 }
 
 fn fold_into(code: &mut Builder, memory: &Symbol, slot: &Term, stride: u32, addends: Vec<Addend>) {
     let round = Term::named(Type::U32, "span").member(Type::U32, "round");
-    for (accumulator, mut words) in addends {
+    let first_round = if code.rounds > 1 { round.equals(0) } else { true.into() };
+    for (accumulator, operand) in addends {
         let at = code.bind("slot_word", slot.times(stride)).plus(accumulator.offset);
-        if needs_rounds(accumulator) {
-            words.resize(4, 0.into());
-            let (count, value) = (accumulator.words.into(), Term::construct(Type::Quad, words));
-            let raise = code.item(Block::Accumulate, memory, "raise_wide");
-            code.call(raise, [at, count, value, round.clone()]);
-        } else if accumulator.fold == Fold::Greatest {
-            let raise = code.item(Block::Accumulate, memory, "raise");
-            code.call(raise, [at, words.remove(0)]);
-        } else {
-            let add = code.item(Block::Accumulate, memory, "add_word");
-            let first_round = if code.rounds > 1 { round.equals(0) } else { true.into() };
-            code.when(first_round, |code| {
-                let mut carry = Term::from(0);
-                for (index, word) in (1..).zip(words) {
-                    let args = [at.plus(index - 1), word, carry.clone()];
-                    match index < accumulator.words {
-                        true => {
-                            carry = code.evaluate("carry", Term::call(Type::U32, add.clone(), args))
-                        }
-                        false => code.call(add.clone(), args),
-                    }
+        match operand {
+            Operand::Words(words) if needs_rounds(accumulator) => {
+                // Past this accumulator's last round it wraps, and no word is contested.
+                let contested =
+                    code.bind("contested", Term::from(accumulator.words - 1).minus(&round));
+                let contest = code.item(Block::Accumulate, memory, "contest");
+                let mut tied = Term::from(true);
+                for (index, word) in (0..accumulator.words).zip(words).rev() {
+                    let args = [at.clone(), index.into(), word, contested.clone(), tied];
+                    tied = code.evaluate("tied", Term::call(Type::Bool, contest.clone(), args));
                 }
-            });
+            }
+            Operand::Words(words) => {
+                code.when(first_round.clone(), |code| {
+                    fold_words(code, memory, &at, accumulator, words)
+                });
+            }
+            Operand::Staged(tile, source) => {
+                code.instantiate(Instance::new(Block::ExactSum, memory));
+                let merge = code.transfer_item(&tile, memory, "merge");
+                let args = [at, source, accumulator.words.into()];
+                code.when(first_round.clone(), |code| code.call(merge, args));
+            }
+        }
+    }
+}
+
+fn fold_words(
+    code: &mut Builder,
+    memory: &Symbol,
+    at: &Term,
+    accumulator: &Accumulator,
+    words: Vec<Term>,
+) {
+    let name = match accumulator.fold {
+        Fold::Sum => "add_word",
+        Fold::Greatest => "raise",
+        Fold::Or => "set_bits",
+        Fold::Xor => "flip_bits",
+        Fold::Exact => {
+            let double = |words| Term::from_words(Class::I64, words).to(Type::U64);
+            let doubles: Vec<Term> = words.chunks(2).map(double).collect();
+            let term = if doubles.len() == 1 { "exact_double" } else { "exact_product" };
+            let add = code.item(Block::ExactSum, memory, "add_exact");
+            let term = Term::call(Type::Exact, term, doubles);
+            return code.call(add, [at.clone(), accumulator.words.into(), term]);
+        }
+    };
+    let fold = code.item(Block::Accumulate, memory, name);
+    let mut carry = (accumulator.fold == Fold::Sum).then(|| Term::from(0));
+    for (index, word) in (0..).zip(words) {
+        let args: Vec<Term> = [at.plus(index), word].into_iter().chain(carry.clone()).collect();
+        match &mut carry {
+            Some(carry) if index + 1 < accumulator.words => {
+                *carry = code.evaluate("carry", Term::call(Type::U32, fold.clone(), args));
+            }
+            _ => code.call(fold.clone(), args),
         }
     }
 }

@@ -28,9 +28,12 @@ fn divides(op: &Op) -> bool {
 }
 
 pub(super) fn loop_turns(expr: &Expr) -> u32 {
-    let is_long = matches!(expr.op, Op::Float(FloatOp::FromRatio))
-        || divides(&expr.op) && working_class(expr) == Class::I128;
-    if is_long { LONG_DIVISION_TURNS } else { 0 }
+    match expr.op {
+        Op::Float(FloatOp::FromRatio | FloatOp::SquareRoot) => LONG_DIVISION_TURNS,
+        Op::Float(FloatOp::Remainder) | Op::WideMean => 2 * LONG_DIVISION_TURNS,
+        _ if divides(&expr.op) && working_class(expr) == Class::I128 => LONG_DIVISION_TURNS,
+        _ => 0,
+    }
 }
 
 impl Generator<'_> {

@@ -177,10 +177,6 @@ impl Builder {
         self.parameter("start", Type::U32, start as i128)
     }
 
-    pub fn constant_words(&self) -> u32 {
-        self.constants.len() as u32
-    }
-
     pub fn constants(&mut self) -> Symbol {
         self.constants_name.get_or_insert("constants".into()).clone()
     }
@@ -216,6 +212,19 @@ impl Builder {
     pub fn hash_item(&mut self, owner: &Symbol, digits: usize, name: &'static str) -> Symbol {
         let numbers = vec![("DIGITS", digits as u32)];
         self.instantiate(Instance { numbers, ..Instance::new(Block::HashTable, owner) });
+        owner.within(name)
+    }
+
+    /// The item `name` of the block that takes words from `source` to `target`.
+    pub fn transfer_item(
+        &mut self,
+        source: &Symbol,
+        target: &Symbol,
+        name: &'static str,
+    ) -> Symbol {
+        let (owner, names) =
+            (self.fresh("words"), vec![("SOURCE", source.clone()), ("TARGET", target.clone())]);
+        self.instantiate(Instance { names, ..Instance::new(Block::MemoryPair, &owner) });
         owner.within(name)
     }
 

@@ -4,7 +4,7 @@ use super::Generator;
 use super::scalar::unsigned;
 use crate::abi::DIVISION_BY_ZERO;
 use crate::tree::{Term, Type};
-use crate::{Class, Expr, FloatOp};
+use crate::{Class, Expr, FloatOp, Rounding};
 
 fn format(class: Class) -> Term {
     Term::named(Type::Format, if class == Class::I32 { "SINGLE" } else { "DOUBLE" })
@@ -25,6 +25,18 @@ impl Generator<'_> {
             FloatOp::Subtract => "float_subtract",
             FloatOp::Multiply => "float_multiply",
             FloatOp::Divide => "float_divide",
+            FloatOp::Remainder => "float_remainder",
+            FloatOp::SquareRoot => "float_square_root",
+            FloatOp::Absolute => "float_magnitude",
+            FloatOp::Whole(Rounding::Down) => "float_floor",
+            FloatOp::Whole(Rounding::Up) => "float_ceiling",
+            FloatOp::Whole(Rounding::TowardZero) => "float_truncate",
+            FloatOp::Whole(Rounding::Nearest) => "float_nearest",
+            FloatOp::ToInteger => {
+                let bits = unsigned(&args[0]).to(Type::U64);
+                let args = [bits, format(expr.args[0].class)];
+                return Term::call(Type::Wide, "float_to_integer", args);
+            }
             FloatOp::Convert => "float_convert",
             FloatOp::FromRatio => {
                 let args = [args[0].to(Type::Wide), args[1].to(Type::Wide), result];
@@ -50,13 +62,14 @@ impl Generator<'_> {
         if let Some(check) = expr.check {
             let code = self
                 .declare(expr, |g| vec![g.code.parameter("code", Type::U32, check.code.into())]);
-            let finite = bits
-                .iter()
-                .fold(reached, |all, bits| all.and(&is("float_is_finite", bits, &given)));
-            self.code.call(
-                "fail_if",
-                [finite.and(&is("float_is_finite", &value, &result).not()), code[0].clone()],
-            );
+            let fails = if op == FloatOp::SquareRoot {
+                is("float_is_negative", &bits[0], &given)
+            } else {
+                let too_large = is("float_is_finite", &value, &result).not();
+                bits.iter()
+                    .fold(too_large, |all, bits| all.and(&is("float_is_finite", bits, &given)))
+            };
+            self.code.call("fail_if", [reached.and(&fails), code[0].clone()]);
         }
         value
     }

@@ -7,7 +7,7 @@ use crate::abi::{BLOCK_ROWS, LANES};
 use crate::layout::{BASE_WORDS, Slab};
 use crate::link::Block;
 use crate::tree::{Statement, Symbol, Term, Type};
-use crate::{Access, Class, Expr, Op, Range};
+use crate::{Access, Class, Expr, Op, Range, RangeFold};
 
 /// Up to this many possible values, a set is the bits of one parameter.
 const MAX_MASK_VALUES: u128 = 32;
@@ -20,7 +20,7 @@ const PROBE_TURNS: u32 = 16;
 pub(super) fn loop_turns(expr: &Expr) -> u32 {
     match expr.op {
         Op::InList { range, .. } if range.width() >= MAX_BITMAP_VALUES => SEARCH_TURNS,
-        Op::Search { .. } => SEARCH_TURNS,
+        Op::Search { .. } | Op::Bound { .. } | Op::FoldRange { .. } => SEARCH_TURNS,
         Op::Find { .. } => PROBE_TURNS * expr.args.len() as u32,
         _ => 0,
     }
@@ -151,6 +151,30 @@ impl Generator<'_> {
                 let search = self.code.item(Block::Search, &memory, "last_at_most");
                 let (rows, wanted) = (self.size(expr, "rows", *rows), args[0].to(Type::U64));
                 Term::call(Type::U32, search, [(*offset).into(), (*stride).into(), rows, wanted])
+            }
+            Op::Bound { memory, past_equals } => {
+                let memory = self.code.memory(memory, Access::Read);
+                let bound = self.code.item(Block::Ranges, &memory, "bound");
+                let [first, end] = [1, 2].map(|arg| args[arg].to(Type::U32));
+                let words = expr.args[0].class.words().into();
+                Term::call(
+                    Type::U32,
+                    bound,
+                    [args[0].to(Type::Wide), first, end, words, (*past_equals).into()],
+                )
+            }
+            Op::FoldRange { memory, leaves, fold } => {
+                let memory = self.code.memory(memory, Access::Read);
+                let fold_range = self.code.item(Block::Ranges, &memory, "fold_range");
+                let leaves = self.size(expr, "leaves", *leaves);
+                let [first, end] = [1, 2].map(|arg| leaves.plus(args[arg].to(Type::U32)));
+                let (words, sums) =
+                    (expr.class.words().into(), (*fold == RangeFold::FloatSum).into());
+                Term::call(
+                    Type::Wide,
+                    fold_range,
+                    [args[0].to(Type::Wide), first, end, words, sums],
+                )
             }
             other => unreachable!("{other:?} reads no memory"),
         };

@@ -6,6 +6,7 @@
 
 use super::{Generator, Value, phases, slot};
 use crate::abi::{DIGIT_BITS, DIGIT_TAKEN};
+use crate::layout::BitFold;
 use crate::tree::{Operator, Term, Type};
 use crate::{Class, Comparison, DatePart, Expr, Op, Var};
 
@@ -53,11 +54,7 @@ impl<'a> Generator<'a> {
     fn compute(&mut self, expr: &'a Expr, guard: &Term) -> Value {
         match &expr.op {
             Op::Column(var) => self.column(*var),
-            Op::Null if matches!(expr.class, Class::Text(_)) => {
-                let empty = self.declare(expr, |g| vec![g.code.constant_text("")]).remove(0);
-                Value { term: empty, valid: false.into() }
-            }
-            Op::Null => Value { term: Term::zero(expr.class.into()), valid: false.into() },
+            Op::Null | Op::Fail(_) => self.null(expr, guard),
             Op::Decode(slab) => self.decode(expr, slab),
             Op::And | Op::Or => self.connective(expr, guard),
             Op::Case => self.case(expr, guard),
@@ -76,6 +73,23 @@ impl<'a> Generator<'a> {
         }
     }
 
+    fn null(&mut self, expr: &Expr, guard: &Term) -> Value {
+        let declared = self.declare(expr, |g| {
+            let term = match expr.class {
+                Class::Text(_) => g.code.constant_text(""),
+                class => Term::zero(class.into()),
+            };
+            match expr.op {
+                Op::Fail(code) => vec![term, g.code.parameter("code", Type::U32, code.into())],
+                _ => vec![term],
+            }
+        });
+        if let Some(code) = declared.get(1) {
+            self.code.call("fail_if", [guard.clone(), code.clone()]);
+        }
+        Value { term: declared[0].clone(), valid: false.into() }
+    }
+
     /// An operation that is NULL where an argument is.
     fn strict(&mut self, expr: &Expr, args: &[Term], valid: Term, guard: &Term) -> Value {
         let narrow = expr.class == Class::I32;
@@ -89,6 +103,17 @@ impl<'a> Generator<'a> {
             Op::Arithmetic(_) | Op::RoundedRatio { .. } | Op::Convert => {
                 self.arithmetic(expr, args, &guard.and(&valid))
             }
+            Op::WideMean => Term::call(Type::Wide, "wide_mean", args),
+            Op::Bitwise(bits) => {
+                let operator = match bits {
+                    BitFold::And => Operator::And,
+                    BitFold::Or => Operator::Or,
+                    BitFold::Xor => Operator::Xor,
+                };
+                args[0].to(expr.class).binary(operator, args[1].to(expr.class))
+            }
+            Op::Words(first) => Term::from_words(expr.class, &args[0].words()[*first as usize..]),
+            Op::Unsigned => unsigned(&args[0]),
             Op::Float(op) => self.float(expr, *op, args, &guard.and(&valid)),
             Op::FloatKey if narrow => Term::call(Type::I32, "float_key_32", args),
             Op::FloatKey => Term::call(Type::I64, "float_key_64", args),
@@ -150,9 +175,18 @@ impl<'a> Generator<'a> {
             }
         }
         let mut result = self.value(&otherwise[0], &open);
+        let is_copied = matches!(expr.class, Class::Text(_))
+            && chosen.iter().any(|(_, then)| then.term.ty != result.term.ty);
+        if is_copied {
+            let choices = chosen.iter().map(|(holds, then)| (holds.clone(), then.term.clone()));
+            let choices = choices.chain([(true.into(), result.term)]).collect();
+            result.term = self.code.copy_chosen(choices, expr.class);
+        }
         for (holds, then) in chosen.into_iter().rev() {
-            let rest = self.code.bind("value", result.term.to(expr.class));
-            result.term = holds.choose(&then.term.to(expr.class), &rest);
+            if !is_copied {
+                let rest = self.code.bind("value", result.term.to(expr.class));
+                result.term = holds.choose(&then.term.to(expr.class), &rest);
+            }
             if expr.nullable {
                 result.valid = self.code.bind("valid", holds.choose(&then.valid, &result.valid));
             }
@@ -179,6 +213,7 @@ fn date_part(part: DatePart) -> &'static str {
         DatePart::Month => "date_month",
         DatePart::Day => "date_day",
         DatePart::DayOfWeek => "date_day_of_week",
+        DatePart::Week => "date_week",
         DatePart::DayOfYear => "date_day_of_year",
     }
 }

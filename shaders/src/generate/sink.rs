@@ -32,6 +32,25 @@ impl<'a> Generator<'a> {
                 let slots = self.code.parameter("slots", Type::U32, (*slots).into());
                 self.code.call(insert, [key, slots, (digits.len() as u32).into()]);
             }
+            Sink::Move { old, new, slots, stride, digits } => {
+                let (key, first) = (self.key(digits), digits.len() as u32);
+                let (old, new) =
+                    (self.code.memory(old, Access::Read), self.code.memory(new, Access::Atomic));
+                let insert = self.open_hash_table(&new, digits.len());
+                let args = [
+                    key,
+                    self.code.parameter("slots", Type::U32, (*slots).into()),
+                    (*stride).into(),
+                ];
+                let to = self.code.evaluate("group", Term::call(Type::U32, insert, args));
+                let from = Term::call(Type::U64, "row_position", [super::slot()]).to(Type::U32);
+                let [at, source] = [&to, &from].map(|slot| slot.times(*stride).plus(first));
+                let copy = self.code.transfer_item(&old, &new, "copy");
+                self.code.turns_per_row += stride;
+                let found = to.equals(Term::named(Type::U32, "NO_SLOT")).not();
+                self.code
+                    .when(found, |code| code.call(copy, [at, source, (stride - first).into()]));
+            }
             Sink::Aggregate(aggregate) => self.aggregate(aggregate),
         }
     }

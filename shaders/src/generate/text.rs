@@ -6,25 +6,24 @@ use super::scalar::compare;
 use super::{Builder, Generator};
 use crate::layout::{LENGTH_BITS, PIECE_BYTES};
 use crate::link::{Block, Instance};
+use crate::text_table::words_of;
 use crate::tree::{Operator, Statement, Symbol, Term, Type};
-use crate::{Class, Comparison, Expr, Op, TextOp};
+use crate::{Class, Comparison, Expr, Op, TextOp, TextTable};
 
 pub(super) fn loop_turns(expr: &Expr) -> u32 {
+    if let (Op::Case, Class::Text(words)) = (&expr.op, expr.class) {
+        return u32::from(words) * expr.args.len().div_ceil(2) as u32;
+    }
     let words = match expr.args.first().map(|arg| arg.class) {
         Some(Class::Text(words)) => u32::from(words),
         _ => return 0,
     };
     match &expr.op {
-        Op::Text(TextOp::InList(texts)) => words.min(8) * (texts.len().max(1).ilog2() + 1),
+        Op::Text(TextOp::InList(texts)) => words.min(8) * (texts.count.max(1).ilog2() + 1),
         Op::Text(TextOp::Like(_) | TextOp::Characters | TextOp::Substring { .. }) => words + 1,
         Op::Compare(_) => words,
         _ => 0,
     }
-}
-
-fn words_of(text: &str) -> impl Iterator<Item = u32> {
-    let word = |bytes: &[u8]| bytes.iter().rev().fold(0, |word, &byte| word << 8 | u32::from(byte));
-    text.as_bytes().chunks(4).map(word)
 }
 
 impl Builder {
@@ -76,6 +75,30 @@ impl Builder {
         compare(comparison, &Term::call(Type::I32, order, args), &Term::zero(Type::I32))
     }
 
+    /// The first `bytes` of `words`, which go into a private array.
+    fn private_text(&mut self, bytes: &Term, mut words: Vec<Term>) -> Term {
+        let bytes =
+            Term::call(Type::U32, "min", [bytes.to(Type::U32), (4 * words.len() as u32).into()]);
+        words.resize(words.len().max(1), 0.into());
+        let ty = Type::Words(words.len() as u32);
+        let array = self.private_memory("text", ty);
+        self.push(Statement::Assign(Term::named(ty, array.clone()), Term::construct(ty, words)));
+        self.view(&array, 0.into(), bytes)
+    }
+
+    /// The first of `choices` whose condition holds; the last one's does. They are views of
+    /// different memories, so the one that is chosen is copied to a private array.
+    pub(super) fn copy_chosen(&mut self, choices: Vec<(Term, Term)>, class: Class) -> Term {
+        let array = self.private_memory("text", Type::Words(class.words() + 1));
+        let mut open = Term::from(true);
+        for (holds, text) in choices {
+            self.when(open.and(&holds), |code| code.store_text(text, &array, 0.into()));
+            open = self.bind("open", open.and(&holds.not()));
+        }
+        let text = self.load_text(&array, &0.into(), class.words() as u16 - 1);
+        self.evaluate("chosen", text)
+    }
+
     /// A view of `text`, which travels among the constants.
     pub(super) fn constant_text(&mut self, text: &str) -> Term {
         let start = self.add_constants(words_of(text).chain([0])).times(4);
@@ -124,25 +147,35 @@ impl Generator<'_> {
                 Term::call(Type::Bool, within(self, "like"), [args, &automaton].concat())
             }
             TextOp::InList(texts) => {
-                let list = self.declare(expr, |g| {
-                    let mut word = g.code.constant_words() + 2 * texts.len() as u32;
-                    let mut place = |text: &String| {
-                        let start = word;
-                        word += text.len().div_ceil(4) as u32;
-                        [4 * start, text.len() as u32]
-                    };
-                    let places: Vec<u32> = texts.iter().flat_map(&mut place).collect();
-                    let bytes = texts.iter().flat_map(|text| words_of(text));
-                    let list = g.code.add_constants(places.into_iter().chain(bytes).chain([0]));
-                    vec![list, number(g, "count", texts.len() as u32)]
-                });
-                let constants = self.code.constants();
-                self.code.instantiate(Instance::new(Block::Text, &constants));
+                let (constants, list) = self.text_table(expr, texts);
                 let listed = self.code.pair_item(&args[0], &constants, "listed");
                 Term::call(Type::Bool, listed, [args, &list].concat())
             }
             TextOp::FromPieces => self.assemble(expr.class.words() - 1, &args[0], &args[1..]),
+            TextOp::FromOrderedWords => {
+                let word = |word: &Term| Term::call(Type::U32, "swap_bytes", [word.to(Type::U32)]);
+                self.code.private_text(&args[0], args[1..].iter().rev().map(word).collect())
+            }
+            TextOp::Entry(texts) => {
+                let (constants, list) = self.text_table(expr, texts);
+                // Under a NULL the index may be anything.
+                let index = args[0].to(Type::U32);
+                let args = [list[0].clone(), index.less(&list[1]).choose(&index, &0.into())];
+                let ty = self.code.view(&constants, 0.into(), 0.into()).ty;
+                Term::call(ty, constants.within("entry"), args)
+            }
         }
+    }
+
+    /// The constants, and where `texts` start in them and how many they are.
+    fn text_table(&mut self, expr: &Expr, texts: &TextTable) -> (Symbol, Vec<Term>) {
+        let list = self.declare(expr, |g| {
+            let start = g.code.add_constants(texts.words.iter().copied());
+            vec![start, g.code.parameter("count", Type::U32, texts.count.into())]
+        });
+        let constants = self.code.constants();
+        self.code.instantiate(Instance::new(Block::Text, &constants));
+        (constants, list)
     }
 
     /// Lays `pieces` end to end in a private array.
@@ -157,11 +190,6 @@ impl Generator<'_> {
                 low.into_iter().chain(high).reduce(|low, high| low.binary(Operator::Or, high));
             both.map_or(0.into(), |both| both.to(Type::U32))
         };
-        let ty = Type::Words(words.max(1));
-        let array = self.code.private_memory("text", ty);
-        let value = Term::construct(ty, (0..words.max(1)).map(word).collect::<Vec<_>>());
-        self.code.push(Statement::Assign(Term::named(ty, array.clone()), value));
-        let bytes = Term::call(Type::U32, "min", [bytes.to(Type::U32), (4 * words).into()]);
-        self.code.view(&array, 0.into(), bytes)
+        self.code.private_text(bytes, (0..words).map(word).collect())
     }
 }

@@ -3,11 +3,14 @@
 //! Invariant: zeros are an empty slot, so clearing the memory is all that a table needs. For
 //! that, minima and maxima are both kept as the greatest distance from one end of their range.
 
-use super::KeyCode;
-use crate::abi::{LANES, MAX_TILE_DEPTH, TILE_TABLE_WORDS};
+use super::order::ordered_words;
+use super::{KeyCode, Total};
+use crate::abi::{EXACT_PRODUCT_WORDS, EXACT_SUM_WORDS, LANES, MAX_TILE_DEPTH, TILE_TABLE_WORDS};
+use crate::kernel::fixed;
+use crate::link::Block;
 use crate::{
-    Accumulator, Address, Aggregate, Arithmetic, Check, Class, Comparison, Expr, Field, Fold,
-    Memory, Op, Range, Sink, Staging, Step, Var,
+    Access, Accumulator, Address, Aggregate, Arithmetic, Check, Class, Comparison, Dispatch, Expr,
+    Field, Fold, Memory, Op, Range, Sink, Staging, Step, TextOp, Var,
 };
 
 /// Every row updates every group's registers, so they pay only for very few groups.
@@ -34,8 +37,31 @@ pub enum Function {
     Count(Field),
     /// Without a check, the total fits the result's class.
     Sum(Argument, Option<Check>),
+    /// The sum times `factor` over the count, rounded half away from zero.
+    Mean {
+        of: Argument,
+        factor: i128,
+        check: Option<Check>,
+    },
+    /// Of integers or text.
     Min(Argument),
     Max(Argument),
+    Bits(BitFold, Field),
+    /// The double that is nearest to the exact total.
+    FloatSum(Field),
+    /// Of two doubles that are NULL in the same rows, as of a sample or of the whole population.
+    Covariance {
+        x: Field,
+        y: Field,
+        sample: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum BitFold {
+    And,
+    Or,
+    Xor,
 }
 
 #[derive(Clone, Debug)]
@@ -46,6 +72,8 @@ pub struct GroupLayout {
     accumulators: Vec<Accumulator>,
     /// What each accumulator is of, so that equal ones are shared.
     subjects: Vec<Subject>,
+    /// Where [`GroupLayout::finish`] leaves each call's double, if it has one.
+    doubles: Vec<Option<u32>>,
     pub stride: u32,
 }
 
@@ -58,6 +86,9 @@ enum Subject {
     Sum(Var, u32),
     Min(Var),
     Max(Var),
+    Bits(BitFold, Var),
+    /// Of a double, or of its product with another.
+    Exact(Var, Option<Var>),
 }
 
 impl Argument {
@@ -65,9 +96,14 @@ impl Argument {
         KeyCode::new(self.range, self.field.nullable)
     }
 
-    /// The class of a distance within the range.
-    fn distance_class(&self) -> Class {
-        KeyCode::new(self.range, false).class()
+    /// How far the value is from the range's greatest, or else from its least, as unsigned words.
+    fn distance(&self, from_greatest: bool) -> Vec<Expr> {
+        let (low, high) = match (self.field.class, from_greatest) {
+            (Class::Text(_), _) => return ordered_words(&self.field, from_greatest),
+            (_, true) => (self.field.expr(), self.end(self.range.max)),
+            (_, false) => (self.end(self.range.min), self.field.expr()),
+        };
+        vec![high.apply(Arithmetic::Subtract, low, KeyCode::new(self.range, false).class())]
     }
 
     fn end(&self, value: i128) -> Expr {
@@ -90,6 +126,7 @@ impl GroupLayout {
             hashed,
             accumulators: Vec::new(),
             subjects: Vec::new(),
+            doubles: Vec::new(),
             stride: if hashed { digits } else { 0 },
         };
         calls.iter().for_each(|call| layout.add_call(call));
@@ -105,52 +142,85 @@ impl GroupLayout {
         layout
     }
 
-    fn subject(call: &Call) -> Subject {
+    /// What a call reads from a slot, and the values that are folded for each.
+    fn needs(call: &Call) -> Vec<(Subject, Fold, Vec<Expr>)> {
+        let count = |field: &Field, class| {
+            (Subject::Count(nullable_var(field), class), Fold::Sum, vec![one_if_valid(Some(field))])
+        };
+        let sum = |of: &Argument, words| {
+            (Subject::Sum(of.field.var, words), Fold::Sum, vec![of.field.expr()])
+        };
+        let exact = |x: &Field, y: Option<&Field>| {
+            let values: Vec<Expr> = [x].into_iter().chain(y).map(Field::expr).collect();
+            (Subject::Exact(x.var, y.map(|y| y.var)), Fold::Exact, values)
+        };
         match &call.function {
-            Function::Count(field) => Subject::Count(nullable_var(field), call.result.class),
-            Function::Sum(of, None) => Subject::Sum(of.field.var, call.result.class.words()),
+            Function::Count(field) => vec![count(field, call.result.class)],
+            Function::Sum(of, None) => vec![sum(of, call.result.class.words())],
             // Room for 2^64 rows.
-            Function::Sum(of, _) => Subject::Sum(of.field.var, of.field.class.words().max(2) + 2),
-            Function::Min(of) => Subject::Min(of.field.var),
-            Function::Max(of) => Subject::Max(of.field.var),
+            Function::Sum(of, _) => vec![sum(of, of.field.class.words().max(2) + 2)],
+            Function::Mean { of, .. } => {
+                vec![sum(of, Class::I128.words() + 2), count(&of.field, Class::I64)]
+            }
+            Function::Min(of) => {
+                vec![(Subject::Min(of.field.var), Fold::Greatest, of.distance(true))]
+            }
+            Function::Max(of) => {
+                vec![(Subject::Max(of.field.var), Fold::Greatest, of.distance(false))]
+            }
+            Function::Bits(bits, field) => {
+                let (fold, value) = match bits {
+                    BitFold::And => (Fold::Or, field.expr().complement()),
+                    BitFold::Or => (Fold::Or, field.expr()),
+                    BitFold::Xor => (Fold::Xor, field.expr()),
+                };
+                vec![(Subject::Bits(*bits, field.var), fold, vec![value])]
+            }
+            Function::FloatSum(field) => vec![exact(field, None)],
+            Function::Covariance { x, y, .. } => {
+                vec![exact(x, None), exact(y, None), exact(x, Some(y)), count(x, Class::I64)]
+            }
         }
     }
 
     fn add_call(&mut self, call: &Call) {
-        let subject = GroupLayout::subject(call);
-        let (fold, value, partial) = match &call.function {
-            Function::Count(field) => (Fold::Sum, one_if_valid(Some(field)), Class::I32),
-            Function::Sum(of, _) => {
-                let rows = u128::from(LANES * MAX_TILE_DEPTH);
-                (
-                    Fold::Sum,
-                    of.field.expr(),
-                    Class::holding(of.range.magnitude().saturating_mul(rows)),
-                )
-            }
-            Function::Min(of) | Function::Max(of) => {
-                let (low, high) = match call.function {
-                    Function::Min(_) => (of.field.expr(), of.end(of.range.max)),
-                    _ => (of.end(of.range.min), of.field.expr()),
-                };
-                let class = of.distance_class();
-                (Fold::Greatest, high.apply(Arithmetic::Subtract, low, class), class)
-            }
-        };
-        let words = match subject {
-            Subject::Count(_, class) => class.words(),
-            Subject::Sum(_, words) => words,
-            _ => partial.words(),
-        };
-        self.add(subject, Accumulator { fold, value, offset: self.stride, words, partial });
+        for (subject, fold, values) in GroupLayout::needs(call) {
+            let partial = match (subject, &call.function) {
+                (Subject::Sum(..), Function::Sum(of, _) | Function::Mean { of, .. }) => {
+                    let rows = u128::from(LANES * MAX_TILE_DEPTH);
+                    Class::holding(of.range.magnitude().saturating_mul(rows))
+                }
+                _ => values[0].class,
+            };
+            let words = match subject {
+                Subject::Count(_, class) => class.words(),
+                Subject::Sum(_, words) => words,
+                Subject::Exact(_, None) => EXACT_SUM_WORDS,
+                Subject::Exact(..) => EXACT_PRODUCT_WORDS,
+                _ => values.iter().map(|value| value.class.words()).sum(),
+            };
+            self.add(subject, Accumulator { fold, values, offset: self.stride, words, partial });
+        }
+        let is_double =
+            matches!(call.function, Function::FloatSum(_) | Function::Covariance { .. });
+        self.doubles.push(is_double.then_some(self.stride));
+        self.stride += if is_double { Class::I64.words() } else { 0 };
     }
 
     fn add_seen(&mut self, field: Option<&Field>) {
         if self.find_seen(field).is_none() {
-            let (fold, value, offset) = (Fold::Greatest, one_if_valid(field), self.stride);
-            let accumulator = Accumulator { fold, value, offset, words: 1, partial: Class::I32 };
+            let (fold, values, offset) = (Fold::Greatest, vec![one_if_valid(field)], self.stride);
+            let accumulator = Accumulator { fold, values, offset, words: 1, partial: Class::I32 };
             self.add(Subject::Seen(field.and_then(nullable_var)), accumulator);
         }
+    }
+
+    /// The accumulators of what [`Self::needs`] lists.
+    fn held(&self, call: &Call) -> Vec<&Accumulator> {
+        let find = |(subject, _, _): (Subject, Fold, Vec<Expr>)| {
+            self.find(|other| other == subject).expect("every call has its accumulators")
+        };
+        GroupLayout::needs(call).into_iter().map(find).collect()
     }
 
     fn add(&mut self, subject: Subject, accumulator: Accumulator) {
@@ -174,10 +244,17 @@ impl GroupLayout {
 
     /// The argument of a call that some group may have no value of.
     fn null_unless_seen<'a>(&self, call: &'a Call) -> Option<&'a Field> {
-        let (Function::Sum(of, _) | Function::Min(of) | Function::Max(of)) = &call.function else {
-            return None;
+        let field = match &call.function {
+            Function::Count(_) => return None,
+            Function::Sum(of, _)
+            | Function::Mean { of, .. }
+            | Function::Min(of)
+            | Function::Max(of) => &of.field,
+            Function::Bits(_, field)
+            | Function::FloatSum(field)
+            | Function::Covariance { x: field, .. } => field,
         };
-        (of.field.nullable || self.keys.is_empty()).then_some(&of.field)
+        (field.nullable || self.keys.is_empty()).then_some(field)
     }
 
     /// The sink that folds rows into `memory`. `step` gets what it needs defined. `few_groups` is
@@ -215,7 +292,8 @@ impl GroupLayout {
 
     fn direct_staging(&self, slots: u32) -> Staging {
         let partial_words: u32 = self.accumulators.iter().map(|a| a.partial.words()).sum();
-        let registers_hold = self.accumulators.iter().all(|a| a.words <= Class::I128.words());
+        let registers_hold =
+            self.accumulators.iter().all(|a| a.words <= Class::I128.words() && a.values.len() == 1);
         if self.stride == 0 || slots > TILE_TABLE_WORDS / self.stride {
             Staging::None
         } else if registers_hold
@@ -263,8 +341,8 @@ impl GroupLayout {
             step.defines.push((key.field.clone(), code.decode(value, key.field.class)));
         }
 
-        for call in &self.calls {
-            let mut value = self.result(memory, call);
+        for (call, double) in self.calls.iter().zip(&self.doubles) {
+            let mut value = self.result(memory, call, *double);
             if let Some(seen) =
                 self.null_unless_seen(call).and_then(|field| self.find_seen(Some(field)))
             {
@@ -280,12 +358,54 @@ impl GroupLayout {
         Expr::new(load, [Expr::position(Class::I32)], class)
     }
 
-    fn result(&self, memory: &Memory, call: &Call) -> Expr {
-        let subject = GroupLayout::subject(call);
-        let held = self.find(|other| other == subject).expect("every call has an accumulator");
-        let (value, class) =
-            (self.load(memory, held.offset, class_of(held.words)), call.result.class);
+    /// What must run over the slots of `memory` after its last row, and before [`Self::read`].
+    pub fn finish(&self, memory: &Memory, slots: u32) -> Vec<Dispatch> {
+        let dispatch = |(call, double): (&Call, &Option<u32>)| {
+            let held = self.held(call);
+            let offset = |index: usize| held.get(index).map_or(0, |held| held.offset);
+            let parameters = [
+                ("slots", slots),
+                ("stride", self.stride),
+                ("hashed", self.hashed.into()),
+                ("result", (*double)?),
+                ("is_covariance", matches!(call.function, Function::Covariance { .. }).into()),
+                ("lost", matches!(call.function, Function::Covariance { sample: true, .. }).into()),
+                ("x", offset(0)),
+                ("y", offset(1)),
+                ("products", offset(2)),
+                ("rows", offset(3)),
+            ];
+            Some(fixed(
+                Block::ExactResult,
+                &[("groups", memory, Access::Write)],
+                &parameters,
+                slots,
+            ))
+        };
+        self.calls.iter().zip(&self.doubles).filter_map(dispatch).collect()
+    }
+
+    fn result(&self, memory: &Memory, call: &Call, double: Option<u32>) -> Expr {
+        let (all, class) = (self.held(call), call.result.class);
+        let (held, load) = (all[0], |offset, class| self.load(memory, offset, class));
+        let value =
+            double.map_or_else(|| load(held.offset, class_of(held.words)), |at| load(at, class));
+        let total = |low| Total { low, high: load(held.offset + 4, Class::I64) };
         match &call.function {
+            Function::Min(_) | Function::Max(_) if matches!(class, Class::Text(_)) => {
+                let word = |index| match call.function {
+                    Function::Min(_) => load(held.offset + index, Class::I32).complement(),
+                    _ => load(held.offset + index, Class::I32),
+                };
+                Expr::new(Op::Text(TextOp::FromOrderedWords), (0..held.words).map(word), class)
+            }
+            Function::Bits(BitFold::And, _) => value.complement().convert(class),
+            Function::Bits(..) => value.convert(class),
+            Function::Covariance { sample: true, .. } => value
+                .only_if(load(all[3].offset, Class::I64).compare(Comparison::Greater, number(1))),
+            Function::Mean { factor, check, .. } => {
+                total(value).mean(load(all[1].offset, Class::I64), *factor, *check, class)
+            }
             Function::Min(of) => of
                 .end(of.range.max)
                 .apply(Arithmetic::Subtract, value, of.range.class())
@@ -293,18 +413,11 @@ impl GroupLayout {
             Function::Max(of) => {
                 of.end(of.range.min).apply(Arithmetic::Add, value, of.range.class()).convert(class)
             }
+            Function::Sum(_, check) if held.words > Class::I128.words() => {
+                total(value).sum(*check, class)
+            }
             Function::Sum(_, check @ Some(_)) => {
-                let mut total = value.clone();
-                if held.words > Class::I128.words() {
-                    // It fits 128 bits if the rest only repeats the sign.
-                    let negative = value.compare(Comparison::Less, number(0));
-                    let sign = negative.choose(Expr::literal(-1, Class::I64), number(0));
-                    let fits = self
-                        .load(memory, held.offset + 4, Class::I64)
-                        .compare(Comparison::Equal, sign);
-                    total = fits.choose(total, Expr::literal(i128::MAX, Class::I128));
-                }
-                Expr { check: *check, ..Expr::new(Op::Convert, [total], class) }
+                Expr { check: *check, ..Expr::new(Op::Convert, [value], class) }
             }
             _ => value,
         }
@@ -317,23 +430,8 @@ impl GroupLayout {
         step.conditions.push(word(0).is_nonzero());
         let digits: u32 = self.keys.iter().map(|key| key.code().digit_count()).sum();
         let key = (0..digits).map(|at| Expr::new(Op::Digit(0), [word(at)], Class::I32));
-        // No two groups meet, so adding each word to zero copies it.
-        let copy = |offset| Accumulator {
-            fold: Fold::Sum,
-            value: word(offset),
-            offset,
-            words: 1,
-            partial: Class::I32,
-        };
-        let aggregate = Aggregate {
-            memory: new.clone(),
-            slots,
-            stride: self.stride,
-            address: Address::Hashed(key.collect()),
-            staging: Staging::None,
-            accumulators: (digits..self.stride).map(copy).collect(),
-        };
-        (step, Sink::Aggregate(aggregate))
+        let (old, new, stride) = (old.clone(), new.clone(), self.stride);
+        (step, Sink::Move { old, new, slots, stride, digits: key.collect() })
     }
 }
 

@@ -5,13 +5,17 @@
 mod groups;
 mod index;
 mod key;
+mod order;
 mod rows;
 mod slab;
 mod text;
+mod total;
 
-pub use groups::{Argument, Call, Function, GroupLayout};
+pub use groups::{Argument, BitFold, Call, Function, GroupLayout};
 pub use index::{Addressing, JoinIndex, Located};
 pub use key::KeyCode;
+pub use order::{SortKey, sort_columns};
 pub use rows::{Column, RowLayout};
 pub use slab::{BASE_WORDS, Heap, LENGTH_BITS, Slab, SlabFormat};
 pub use text::{PIECE_BYTES, text_from_keys, text_keys};
+pub use total::Total;

@@ -19,20 +19,31 @@ fn SELF_raise(at: u32, word: u32) -> bool {
 
 // A maximum of several words takes a round over the same rows for each, from the top word down.
 // Only rows that tie in the settled words compete, and a new leader voids the words below.
-fn SELF_raise_wide(at: u32, words: u32, value: vec4<u32>, turn: u32) {
-    if turn >= words {
-        return;
+// This takes word `index` of a row that is `tied` in those above, and says whether it still is.
+fn SELF_contest(at: u32, index: u32, word: u32, contested: u32, tied: bool) -> bool {
+    if !tied | (index < contested) {
+        return false;
     }
-    let contested = words - 1u - turn;
-    for (var settled = contested + 1u; settled < words; settled++) {
-        if SELF_load(at + settled) != value[settled] {
-            return;
-        }
+    if index > contested {
+        return SELF_load(at + index) == word;
     }
-    if SELF_raise(at + contested, value[contested]) {
-        for (var below = 0u; below < contested; below++) {
+    if SELF_raise(at + index, word) {
+        for (var below = 0u; below < index; below++) {
             SELF_store(at + below, 0u);
         }
+    }
+    return false;
+}
+
+fn SELF_set_bits(at: u32, word: u32) {
+    if (word & ~SELF_load(at)) != 0u {
+        SELF_or(at, word);
+    }
+}
+
+fn SELF_flip_bits(at: u32, word: u32) {
+    if word != 0u {
+        SELF_xor(at, word);
     }
 }
 

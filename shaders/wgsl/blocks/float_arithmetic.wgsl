@@ -52,6 +52,12 @@ fn float_unpack(bits: u64, format: Format) -> Scaled {
     return normalised(mantissa, format.least_exponent + i32(u32(steps)));
 }
 
+// Whether what is left without the last `dropped` bits goes up, with ties to even.
+fn rounds_up(mantissa: u64, dropped: u32) -> bool {
+    let twice_rest = (mantissa & ((1lu << dropped) - 1lu)) << 1u;
+    return (twice_rest | ((mantissa >> dropped) & 1lu)) > (1lu << dropped);
+}
+
 // The nearest magnitude. A carry out of the mantissa lands in the exponent, as it should.
 fn float_round(value: Scaled, format: Format) -> u64 {
     let spare = i32(bit_length(value.mantissa)) - i32(format.digits);
@@ -59,8 +65,7 @@ fn float_round(value: Scaled, format: Format) -> u64 {
     let shift = exponent - value.exponent;
     let dropped = u32(clamp(shift, 0, 63));
     let kept = (value.mantissa >> dropped) << u32(clamp(-shift, 0, 63));
-    let twice_rest = (value.mantissa & ((1lu << dropped) - 1lu)) << 1u;
-    let up = (twice_rest | (kept & 1lu)) > (1lu << dropped);
+    let up = rounds_up(value.mantissa, dropped);
     let steps = u64(u32(min(exponent - format.least_exponent, 2047)));
     let bits = min((steps << (format.digits - 1u)) + kept + u64(up), format.infinity);
     return select(bits, 0lu, (value.mantissa == 0lu) | (shift > 63));
@@ -156,4 +161,90 @@ fn float_from_ratio(value: Wide, unit: Wide, format: Format) -> u64 {
     let division = wide_long_division(dividend, wide_shift_left(unit, u32(max(-shift, 0))));
     let inexact = u64(!wide_equal(division.remainder, Wide()));
     return sign | float_round(Scaled(division.quotient.x | inexact, -shift), format);
+}
+
+// The nearest integer, with ties to even. It saturates, as it does for what is not finite.
+fn float_to_integer(bits: u64, format: Format) -> Wide {
+    let value = float_unpack(bits, format);
+    let dropped = u32(clamp(-value.exponent, 0, 63));
+    let kept = value.mantissa >> dropped;
+    let up = rounds_up(value.mantissa, dropped);
+    let magnitude = wide_shift_left(Wide(kept + u64(up), 0lu), u32(clamp(value.exponent, 0, 74)));
+    let fits = float_is_finite(bits, format) & (value.exponent <= 74);
+    return select(WIDE_MAX, wide_negate_if(magnitude, (bits & format.sign) != 0lu), fits);
+}
+
+// A whole number. A fraction's size is 0 if there is none, 1 below a half, and otherwise 2. The
+// magnitude goes up if that reaches `threshold`.
+fn float_whole(bits: u64, threshold: u32, format: Format) -> u64 {
+    let value = float_unpack(bits, format);
+    let dropped = u32(clamp(-value.exponent, 1, 63));
+    let fraction = value.mantissa & ((1lu << dropped) - 1lu);
+    let size = u32(fraction != 0lu) + u32(fraction >> (dropped - 1u));
+    let whole = (value.mantissa >> dropped) + u64(size >= threshold);
+    let rounded = (bits & format.sign) | float_round(Scaled(whole, 0), format);
+    return select(rounded, bits, (value.exponent >= 0) | !float_is_finite(bits, format));
+}
+
+fn float_truncate(bits: u64, format: Format) -> u64 {
+    return float_whole(bits, 3u, format);
+}
+
+fn float_nearest(bits: u64, format: Format) -> u64 {
+    return float_whole(bits, 2u, format);
+}
+
+fn float_floor(bits: u64, format: Format) -> u64 {
+    return float_whole(bits, select(3u, 1u, (bits & format.sign) != 0lu), format);
+}
+
+fn float_ceiling(bits: u64, format: Format) -> u64 {
+    return float_whole(bits, select(1u, 3u, (bits & format.sign) != 0lu), format);
+}
+
+// Below zero, and not NaN.
+fn float_is_negative(bits: u64, format: Format) -> bool {
+    return (bits > format.sign) & (bits <= (format.sign | format.infinity));
+}
+
+// Of a float that is not negative. One bit of the root for each of 56 turns.
+fn float_square_root(bits: u64, format: Format) -> u64 {
+    let value = float_unpack(bits, format);
+    let odd = u32(value.exponent & 1);
+    var rest = value.mantissa << (10u + odd);
+    var remainder = 0lu;
+    var root = 0lu;
+    for (var turn = 0u; turn < 56u; turn++) {
+        remainder = (remainder << 2u) | (rest >> 62u);
+        rest <<= 2u;
+        let goes = remainder > (root << 2u);
+        remainder -= select(0lu, (root << 2u) + 1lu, goes);
+        root = (root << 1u) | u64(goes);
+    }
+    let exponent = (value.exponent - i32(odd) - 58) / 2;
+    let rounded = float_round(Scaled(root | u64(remainder != 0lu), exponent), format);
+    return select(bits, rounded, float_is_finite(bits, format) & !float_is_zero(bits, format));
+}
+
+// `(a * 2^shift) % by`, for `a < by < 2^53`. Eleven bits for each turn, so at most 200.
+fn shifted_remainder(a: u64, shift: u32, by: u64) -> u64 {
+    var remainder = a;
+    for (var left = shift; left > 0u; left -= min(left, 11u)) {
+        remainder = (remainder << min(left, 11u)) % by;
+    }
+    return remainder;
+}
+
+// Has the sign of `a`, and is exact.
+fn float_remainder(a: u64, b: u64, format: Format) -> u64 {
+    if !float_is_finite(a, format) | (float_magnitude(b, format) > format.infinity) | float_is_zero(b, format) {
+        return float_nan(format);
+    }
+    if float_magnitude(a, format) < float_magnitude(b, format) {
+        return a;
+    }
+    let x = float_unpack(a, format);
+    let y = float_unpack(b, format);
+    let rest = shifted_remainder(x.mantissa % y.mantissa, u32(x.exponent - y.exponent), y.mantissa);
+    return (a & format.sign) | float_round(Scaled(rest, y.exponent), format);
 }

@@ -21,6 +21,10 @@ fn SELF_or(at: u32, word: u32) -> u32 {
     return atomicOr(&SELF[at], word);
 }
 
+fn SELF_xor(at: u32, word: u32) -> u32 {
+    return atomicXor(&SELF[at], word);
+}
+
 // Stores `word` if the place holds zero.
 fn SELF_fill(at: u32, word: u32) -> u32 {
     var swap = atomicCompareExchangeWeak(&SELF[at], 0u, word);

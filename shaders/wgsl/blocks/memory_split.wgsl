@@ -25,6 +25,11 @@ fn SELF_or(at: u32, word: u32) -> u32 {
     return TAIL_or(at - SIZE, word);
 }
 
+fn SELF_xor(at: u32, word: u32) -> u32 {
+    if at < SIZE { return HEAD_xor(at, word); }
+    return TAIL_xor(at - SIZE, word);
+}
+
 fn SELF_fill(at: u32, word: u32) -> u32 {
     if at < SIZE { return HEAD_fill(at, word); }
     return TAIL_fill(at - SIZE, word);

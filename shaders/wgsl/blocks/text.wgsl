@@ -19,6 +19,11 @@ fn SELF_text_piece(text: Text, first: u32, count: u32) -> u64 {
     return join_words(SELF_text_word(piece, 0u), SELF_text_word(piece, 1u));
 }
 
+// Text `index` of the `TextTable` that starts at word `table`.
+fn SELF_entry(table: u32, index: u32) -> Text {
+    return Text(4u * table + SELF_load(table + 2u * index), SELF_load(table + 2u * index + 1u));
+}
+
 fn SELF_characters(text: Text) -> u32 {
     var count = text.y;
     for (var index = 0u; 4u * index < text.y; index++) {

@@ -19,8 +19,7 @@ fn SELF_listed(text: Text, list: u32, count: u32) -> bool {
     var high = count;
     while low < high {
         let middle = (low + high) / 2u;
-        let at = list + 2u * middle;
-        let order = SELF_compare(text, Text(RIGHT_load(at), RIGHT_load(at + 1u)));
+        let order = SELF_compare(text, RIGHT_entry(list, middle));
         if order == 0 {
             return true;
         }

@@ -159,3 +159,14 @@ fn wide_rounded_ratio(a: Wide, b: Wide, divisor: Wide) -> Wide {
     let fits = i64(division.quotient.y | rounded.y) >= 0li;
     return select(WIDE_MAX, wide_negate_if(rounded, i64(a.y ^ b.y ^ divisor.y) < 0li), fits);
 }
+
+// `total * factor / count`, likewise, for a total of 192 bits whose mean fits 128. Counts 0 as 1.
+fn wide_mean(low: Wide, high: i64, count: i64, factor: Wide) -> Wide {
+    let negative = high < 0li;
+    let above = select(u64(high), ~u64(high) + u64(wide_equal(low, Wide())), negative);
+    let rows = wide_from(max(count, 1li));
+    let division = wide_long_division(WideProduct(wide_negate_if(low, negative), Wide(above, 0lu)), rows);
+    let whole = wide_multiply_saturating(division.quotient, factor);
+    let mean = wide_add_saturating(whole, wide_rounded_ratio(division.remainder, factor, rows));
+    return wide_negate_if(mean, negative);
+}

@@ -23,4 +23,12 @@ macro_rules! profiles {
     };
 }
 
-profiles!(cpu, cpu_tiny_chunks, cpu_spooling, gpu, gpu_baseline_tiny_chunks, gpu_unfused);
+profiles!(
+    cpu,
+    cpu_tiny_chunks,
+    cpu_spooling,
+    gpu,
+    gpu_baseline_tiny_chunks,
+    gpu_metal_like,
+    gpu_unfused
+);

@@ -9,7 +9,7 @@ use penstock::arrow::datatypes::DataType;
 use penstock::{Connection, Database, Error};
 
 use crate::{settings, texts};
-use dice::Dice;
+pub use dice::Dice;
 
 /// Floats are added in no fixed order.
 const FLOAT_TOLERANCE: f64 = 1e-9;

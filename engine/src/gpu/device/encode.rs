@@ -18,7 +18,7 @@ pub const STATUS_BYTES: u64 = 4 * abi::STATUS_WORDS as u64;
 const ALIGN_WORDS: usize = 64;
 const SPANS_WORDS: usize = abi::MAX_SPANS as usize * size_of::<Span>() / 4;
 
-/// Only `Clear` and `Dispatch` reach past a memory's first piece.
+/// Only `Clear`, `Dispatch` and the target of `Copy` reach past a memory's first piece.
 pub enum Command {
     Clear(Memory),
     Copy {
@@ -163,13 +163,20 @@ impl<'a> Encoding<'a> {
                     }
                 }
                 Command::Copy { from, from_word, to, to_word, words } => {
-                    encoder.copy_buffer_to_buffer(
-                        first(from),
-                        4 * from_word,
-                        first(to),
-                        4 * to_word,
-                        4 * words,
-                    );
+                    let (mut at, mut done, bytes) = (4 * to_word, 0, 4 * words);
+                    for piece in &Allocation::of(to).pieces {
+                        let size = piece.size().saturating_sub(at).min(bytes - done);
+                        if size > 0 {
+                            encoder.copy_buffer_to_buffer(
+                                first(from),
+                                4 * from_word + done,
+                                piece,
+                                at,
+                                size,
+                            );
+                        }
+                        (at, done) = (at.saturating_sub(piece.size()), done + size);
+                    }
                 }
                 Command::Write { to, word, data } => {
                     queue.write_buffer(first(to), 4 * word, bytemuck::cast_slice(data));

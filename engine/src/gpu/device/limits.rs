@@ -1,5 +1,6 @@
 //! How much a device holds and binds, and how work is sized for it.
 
+use penstock_shaders::abi::RESERVED_BINDINGS;
 use wgpu::DeviceType;
 
 use crate::gpu::GpuError;
@@ -61,6 +62,23 @@ impl Limits {
     /// The most words in one slab or one batch of rows. Many must fit the budget at once.
     pub fn batch_words(&self) -> u64 {
         self.binding_words.min((self.budget_bytes / 4 / 32).max(1 << 18))
+    }
+
+    /// The most words that a table may have, leaving a binding for the rows that go with it.
+    pub fn max_table_words(&self) -> u64 {
+        let bound = (self.bindings - RESERVED_BINDINGS - 1) as u64 * self.binding_words;
+        bound.min(self.budget_bytes / 4 / 2).min(u64::from(u32::MAX) - 1)
+    }
+
+    /// The most rows of `stride` words that one sort takes.
+    pub fn max_sorted_rows(&self, stride: u64) -> u64 {
+        // Bindings are left for the order, other rows and a sink. Kernels count a text's bytes in
+        // 32 bits.
+        let words =
+            (self.binding_words * (self.bindings - RESERVED_BINDINGS - 3) as u64).min(1 << 30);
+        // The rows are held twice while they are put together, and then have two lists of entries.
+        let in_budget = self.budget_bytes / 4 / 2 / (2 * stride + 4);
+        (words / stride).min(in_budget).min(self.binding_words / 2 - 1)
     }
 
     pub fn too_large(&self, what: &'static str) -> GpuError {

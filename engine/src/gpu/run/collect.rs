@@ -5,9 +5,9 @@ use std::sync::Arc;
 use penstock_shaders::layout::RowLayout;
 use penstock_shaders::{self as shaders, Class, Expr, Field, Memory, Op, Step, abi};
 
-use super::Run;
 use super::feed::{Sink, Stage};
 use super::part::{self, Part};
+use super::{Pipeline, Run};
 use crate::Result;
 use crate::gpu::device::Command;
 
@@ -33,7 +33,7 @@ pub struct Collect<'a> {
     /// How much of each batch comes back with its count, to spare small results a second wait.
     pub head_words: u64,
     /// What the stages' counted marks have added. Marks outlive a try that is done again.
-    pub new_keys: u64,
+    new_keys: u64,
     consume: &'a mut dyn FnMut(Rows) -> Result<()>,
 }
 
@@ -139,6 +139,23 @@ impl Sink for Collect<'_> {
 }
 
 impl Run<'_> {
+    /// All the rows of `pipeline`, and what its counted marks have added.
+    pub(super) fn collect_all(
+        &self,
+        pipeline: &Pipeline,
+        fields: &[Field],
+    ) -> Result<(Vec<Rows>, u64)> {
+        let mut batches = Vec::new();
+        let mut keep = |rows| {
+            batches.push(rows);
+            Ok(())
+        };
+        let mut collect = Collect::new(fields, &mut keep);
+        self.drive(pipeline, None, &mut collect)?;
+        let new_keys = collect.new_keys;
+        Ok((batches, new_keys))
+    }
+
     /// The most rows of `stride` words in one batch.
     pub(super) fn batch_rows(&self, stride: u32) -> u64 {
         (self.limits().batch_words() / u64::from(stride.max(1))).min(self.limits().submission_rows)

@@ -1,7 +1,7 @@
 //! Fusion: deciding how many stages one kernel takes, and passing rows between kernels.
 //!
 //! A pipeline is cut only where it must be: at the binding limit, before a join that may yield
-//! several rows for one, or after every step if `gpuFusion` is off.
+//! several rows for one, at a Rechunk, or after every step if `gpuFusion` is off.
 
 use std::sync::Arc;
 
@@ -27,6 +27,8 @@ pub struct Stage {
     pub booking: Booking,
     /// Takes this stage's rows, and gives the next stage its own.
     pub expansion: Option<Expansion>,
+    /// Its rows are written out, so that the next kernel starts from full lanes.
+    pub compacts: bool,
 }
 
 /// Which counters a stage's work goes to.
@@ -76,7 +78,14 @@ impl Booking {
 
 impl Stage {
     pub fn new(step: Step, output: Vec<Field>, estimated_rows: f64) -> Stage {
-        Stage { step, output, estimated_rows, booking: Booking::default(), expansion: None }
+        Stage {
+            step,
+            output,
+            estimated_rows,
+            booking: Booking::default(),
+            expansion: None,
+            compacts: false,
+        }
     }
 
     pub fn works(&self) -> bool {
@@ -146,7 +155,7 @@ impl Run<'_> {
                 && working <= max_working
                 && index + 2 < MAX_STEPS
                 && (index == 0 || operations <= MAX_FUSED_OPERATIONS);
-            if !fits || stage.expansion.is_some() {
+            if !fits || stage.compacts || stage.expansion.is_some() {
                 return Some(index + usize::from(fits));
             }
         }

@@ -19,6 +19,7 @@ use crate::monitor::Counters;
 
 /// A direct table this small costs too little to clear and scan for the estimates to matter.
 const ALWAYS_DIRECT_SLOTS: u64 = 1 << 18;
+const ALWAYS_DIRECT_WORDS: u64 = 1 << 23;
 /// Clearing and scanning this many slots costs about what hashing one row does.
 const DIRECT_SLOTS_PER_ROW: f64 = 8.0;
 /// Groups count as few if they are about this many at most, each of many rows.
@@ -27,6 +28,8 @@ const MIN_HASHED_SLOTS: u64 = 1 << 14;
 const MAX_GROWTH: u64 = 16;
 /// The fewest rows to make room for at once, since each lot ends in a wait.
 const MIN_LOT_ROWS: u64 = 1 << 20;
+/// Those minima are for slots of up to this many words, and shrink as slots grow past it.
+const COMMON_STRIDE: u32 = 16;
 
 pub struct GroupTable {
     layout: GroupLayout,
@@ -46,12 +49,8 @@ pub struct Estimate {
     pub groups: f64,
 }
 
-impl Run<'_> {
-    /// The most words that a table may have, leaving a binding for the rows that go with it.
-    fn max_table_words(&self) -> u64 {
-        let bound = (self.free_bindings() as u64 - 1) * self.limits().binding_words;
-        bound.min(self.limits().budget_bytes / 4 / 2).min(u64::from(u32::MAX) - 1)
-    }
+fn for_stride(slots: u64, stride: u32) -> u64 {
+    slots.div_ceil(stride.div_ceil(COMMON_STRIDE).into())
 }
 
 impl GroupTable {
@@ -66,21 +65,31 @@ impl GroupTable {
         let (mut layout, mut slots) =
             (GroupLayout::new(keys, calls, false), GroupLayout::direct_slots(keys));
         let words = slots.saturating_mul(layout.stride.into());
-        let dense = slots <= ALWAYS_DIRECT_SLOTS || slots as f64 <= DIRECT_SLOTS_PER_ROW * rows;
+        let dense = slots <= ALWAYS_DIRECT_SLOTS && words <= ALWAYS_DIRECT_WORDS
+            || slots as f64 <= DIRECT_SLOTS_PER_ROW * rows;
         // Few groups in a large direct table would contend for its words.
         let hashed = !keys.is_empty()
             && words > TILE_TABLE_WORDS.into()
-            && (!dense || few_groups || words > run.max_table_words());
+            && (!dense || few_groups || words > run.limits().max_table_words());
         if hashed {
             layout = GroupLayout::new(keys, calls, true);
             slots = ((2.0 * groups) as u64)
-                .max(MIN_HASHED_SLOTS)
-                .min(run.max_table_words() / u64::from(layout.stride));
+                .max(for_stride(MIN_HASHED_SLOTS, layout.stride))
+                .min(run.limits().max_table_words() / u64::from(layout.stride));
         }
         let (step, counters) = (Step::new("Reduce"), counters.clone());
         counters.note(if hashed { "hashed" } else { "direct" });
         let memory = run.zeroed("groups", slots * u64::from(layout.stride), &counters)?;
         Ok(GroupTable { layout, hashed, few_groups, memory, slots, groups: 0, step, counters })
+    }
+
+    /// Follows the last row, and comes before [`Self::read`].
+    pub(super) fn finish(&self, run: &Run) -> Result<()> {
+        let dispatches = self.layout.finish(&self.memory, self.slots as u32);
+        if !dispatches.is_empty() {
+            run.defer(run.launch_kernels(dispatches, None, &self.counters)?);
+        }
+        Ok(())
     }
 
     /// The step that keeps the slots with a group, and defines their keys and results.
@@ -154,7 +163,7 @@ impl GroupTable {
     /// Puts an empty table in this one's place, of `wanted` slots or at least `needed`.
     fn replace(&mut self, run: &Run, needed: u64, wanted: u64) -> Result<()> {
         let stride = u64::from(self.layout.stride);
-        self.slots = wanted.min(run.max_table_words() / stride);
+        self.slots = wanted.min(run.limits().max_table_words() / stride);
         if self.slots < needed {
             let limits = run.limits();
             return Err(match needed * stride * 4 > limits.budget_bytes / 2 {
@@ -202,9 +211,12 @@ impl Sink for GroupTable {
                 run.feed(parts, stages, self)
             };
         }
-        let spare =
-            (run.max_table_words() / u64::from(self.layout.stride) / 2).saturating_sub(self.groups);
-        let lots = part::split(parts, self.groups.max(MIN_LOT_ROWS).min(spare / 2));
+        let spare = (run.limits().max_table_words() / u64::from(self.layout.stride) / 2)
+            .saturating_sub(self.groups);
+        let lots = part::split(
+            parts,
+            self.groups.max(for_stride(MIN_LOT_ROWS, self.layout.stride)).min(spare / 2),
+        );
         for (index, lot) in lots.iter().enumerate() {
             if 2 * (self.groups + lot.rows()) > self.slots {
                 self.grow(run, self.groups + lot.rows())?;

@@ -13,7 +13,7 @@ use super::collect::Rows;
 use super::feed::{Booking, Discard, Sink, Stage};
 use super::join_table::{JoinTable, Needs};
 use super::part::Part;
-use super::{Pipeline, Run, Source, translate};
+use super::{Pipeline, Run, Source, null_aware, translate};
 use crate::monitor::{self, Counters};
 use crate::plan::{self, Join, JoinKind, Node};
 use crate::{Error, Result};
@@ -47,6 +47,8 @@ struct Probe {
     output: Vec<Field>,
     estimated_rows: f64,
     counters: Arc<Counters>,
+    /// A later step emits the node's rows.
+    is_partial: bool,
 }
 
 /// Turns probe rows, each with its run of matches, into the join's rows.
@@ -168,6 +170,7 @@ impl Run<'_> {
             output: self.translator.fields(&node.output),
             estimated_rows: node.estimated_rows,
             counters,
+            is_partial: null_aware::is_partial(&join.kind),
         };
         let build_rows = emits.build_rows.map(|which| probe.build_rows(which));
         probe.table.build.release();
@@ -193,14 +196,17 @@ impl Run<'_> {
 /// Whether making the pipeline of `node` runs others.
 fn has_breaker(node: &Node) -> bool {
     node.device == plan::Device::Gpu
-        && (matches!(node.op, plan::Op::Join(_) | plan::Op::Reduce(_))
-            || node.inputs.iter().any(has_breaker))
+        && (matches!(
+            node.op,
+            plan::Op::Join(_) | plan::Op::Reduce(_) | plan::Op::Sort { .. } | plan::Op::Window(_)
+        ) || node.inputs.iter().any(has_breaker))
 }
 
 impl Probe {
     /// A stage whose rows are the join's own if `emitted`.
     fn stage(&self, step: Step, emitted: bool) -> Stage {
         let (booking, output) = match emitted {
+            true if self.is_partial => (Booking::within(&self.counters), self.output.clone()),
             true => (Booking::emitted(&self.counters), self.output.clone()),
             false => (Booking::within(&self.counters), Vec::new()),
         };

@@ -14,7 +14,7 @@ use penstock_shaders::{
     Memory, PrefixSum, Staging, Step, abi,
 };
 
-use super::collect::{Collect, Rows};
+use super::collect::Rows;
 use super::feed::{Booking, Stage};
 use super::part::Part;
 use super::{Pipeline, Run, translate};
@@ -194,14 +194,7 @@ impl Run<'_> {
         let arrived = Arc::new(Counters::default());
         let booking = Booking { sees: Some(arrived.clone()), ..Booking::within(&counters) };
         pipeline.stages.push(Stage { booking, ..stage });
-        let mut batches = Vec::new();
-        let mut keep = |rows| {
-            batches.push(rows);
-            Ok(())
-        };
-        let mut collect = Collect::new(&fields, &mut keep);
-        self.drive(&pipeline, None, &mut collect)?;
-        let distinct = collect.new_keys;
+        let (batches, distinct) = self.collect_all(&pipeline, &fields)?;
         let count = batches.iter().map(|rows| u64::from(rows.count)).sum();
         if count >= u32::MAX.into() && !fields.is_empty() {
             return Err(self.limits().too_large("the build side of a join").into());
@@ -281,7 +274,7 @@ impl Run<'_> {
         let (slots, value) = (table.slots as u32, Expr::literal(1, Class::I32));
         let count = Accumulator {
             fold: Fold::Sum,
-            value,
+            values: vec![value],
             offset: to_be_placed.into(),
             words: 1,
             partial: Class::I32,

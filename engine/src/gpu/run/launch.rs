@@ -8,7 +8,7 @@ use std::mem;
 use std::sync::Arc;
 
 use penstock_shaders::abi::{self, BLOCK_ROWS, MAX_GRID, MAX_SPANS, TILE_WIDTH};
-use penstock_shaders::{self as shaders, Kernel, Memory, PrefixSum};
+use penstock_shaders::{self as shaders, Memory, PrefixSum};
 
 use super::Run;
 use super::feed::{Booking, Stage};
@@ -230,7 +230,7 @@ impl Run<'_> {
 
     /// Starts a prefix sum for `node`. The two words that it reads are the total.
     pub(super) fn prefix_sum(&self, sum: &PrefixSum, node: &Arc<Counters>) -> Result<Launch> {
-        let words = u64::from(sum.totals_words());
+        let words = u64::from(PrefixSum::totals_words(sum.count));
         let totals = self.gpu.allocate("totals", words)?;
         if totals.pieces() > 1 {
             return Err(self.limits().too_large("a table of the statement").into());
@@ -242,7 +242,7 @@ impl Run<'_> {
     /// Starts hand-written kernels for `node`, each on its grid, and then `read`.
     pub(super) fn launch_kernels(
         &self,
-        kernels: Vec<(Kernel, [u32; 2])>,
+        kernels: Vec<shaders::Dispatch>,
         read: Option<Command>,
         node: &Arc<Counters>,
     ) -> Result<Launch> {

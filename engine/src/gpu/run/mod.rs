@@ -1,6 +1,6 @@
 //! Runs a connected part of a plan on the device.
 //!
-//! The plan is cut into pipelines at each join's build side and each Reduce. A [`Pipeline`] is a
+//! The plan is cut into pipelines at each join's build side, Reduce, Sort and Window. A [`Pipeline`] is a
 //! source and the [`Stage`]s that follow it; `feed` fuses as many as it can into one kernel and
 //! pushes the rows into a sink. All of it runs on threads of the statement's own, which block
 //! while the device works, so the runtime's threads never do.
@@ -11,12 +11,15 @@ mod group_table;
 mod join;
 mod join_table;
 mod launch;
+mod null_aware;
 mod part;
 mod reduce;
+mod runs;
 mod scan;
-mod top;
+mod sort;
 mod transfer;
 mod translate;
+mod window;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock};
@@ -40,6 +43,7 @@ use crate::plan::{Device, Node, NodeId, Op};
 use crate::{Error, Result};
 use feed::{Booking, Sink, Stage};
 use launch::Launch;
+use null_aware::SharedBuild;
 use part::Part;
 use translate::Translator;
 
@@ -71,11 +75,12 @@ struct GpuProducer {
 /// What all the pipelines of one producer share.
 struct Run<'a> {
     gpu: &'a Gpu,
-    statement: &'a Statement,
+    statement: &'a Arc<Statement>,
     host_inputs: &'a HashMap<NodeId, Arc<dyn Producer>>,
     runtime: Handle,
     output: mpsc::Sender<Result<RecordBatch>>,
     translator: Translator,
+    shared_builds: Vec<SharedBuild>,
     /// Work that nothing has waited for yet. The next launch takes it along.
     deferred: Mutex<Vec<Launch>>,
     /// The first failure among pipelines that run together, which stops the others.
@@ -87,6 +92,8 @@ struct Pipeline<'a> {
     stages: Vec<Stage>,
     /// Rows that enter at a later stage once the source is spent: an outer join's unmatched ones.
     tails: Vec<(usize, Vec<Part>)>,
+    /// The source is a window's, whose order is kept.
+    is_sorted: bool,
 }
 
 enum Source<'a> {
@@ -114,17 +121,24 @@ impl Producer for GpuProducer {
 
 impl GpuProducer {
     fn produce(self: Arc<Self>, runtime: Handle, output: mpsc::Sender<Result<RecordBatch>>) {
+        let (mut root, mut shared_builds) = (self.root.clone(), Vec::new());
+        null_aware::split(&mut root, &mut shared_builds);
         let run = Run {
+            shared_builds,
             gpu: &self.gpu,
             statement: &self.statement,
             host_inputs: &self.host_inputs,
             runtime,
             output: output.clone(),
-            translator: Translator::new(TextBounds::of(&self.root, &self.statement.snapshot)),
+            translator: Translator::new(TextBounds::of(
+                &self.root,
+                &self.statement.shared,
+                &self.statement.snapshot,
+            )),
             deferred: Mutex::default(),
             failure: OnceLock::new(),
         };
-        let result = catch_unwind(AssertUnwindSafe(|| run.download(&self.root)));
+        let result = catch_unwind(AssertUnwindSafe(|| run.download(&root)));
         // Once the stream ends, its reader may close the database and expect it to be free.
         drop(run);
         drop(self);
@@ -180,10 +194,19 @@ impl Run<'_> {
             Op::Reduce(reduce) => {
                 return Ok(Pipeline::new(Source::Device(self.reduce(node, reduce)?)));
             }
-            Op::Sort { keys, limit: Some(limit) } => {
-                return Ok(Pipeline::new(Source::Device(self.top(node, keys, *limit)?)));
+            // Placement gives the GPU no consumer that needs the runs merged.
+            Op::Sort { keys, limit } => {
+                let (columns, mut runs) = (self.translator.fields(&node.output), Vec::new());
+                self.sort(node, (keys, *limit), &columns, &mut |run, _| {
+                    runs.push(run);
+                    Ok(())
+                })?;
+                return Ok(Pipeline::new(Source::Device(runs)));
             }
             Op::Join(join) => return self.join(node, join),
+            Op::Shared { id, .. } => return self.shared_build(*id),
+            Op::Window(window) => return self.window(node, window),
+            Op::Rechunk => Stage { compacts: true, ..self.main_stage(node, Step::new("Rechunk")) },
             Op::Filter(conditions) => {
                 let conditions = conditions.iter().map(|test| self.translator.expr(test));
                 let step =
@@ -242,6 +265,6 @@ impl Run<'_> {
 
 impl<'a> Pipeline<'a> {
     fn new(source: Source<'a>) -> Pipeline<'a> {
-        Pipeline { source, stages: Vec::new(), tails: Vec::new() }
+        Pipeline { source, stages: Vec::new(), tails: Vec::new(), is_sorted: false }
     }
 }

@@ -13,15 +13,18 @@ use super::feed::{Booking, Stage};
 use super::group_table::{Estimate, GroupTable};
 use super::part::Part;
 use super::{Pipeline, Run, translate};
+use crate::Result;
+use crate::gpu::calls::{self, Folded};
 use crate::monitor::{self, Counters};
-use crate::plan::{Aggregate, AggregateFunction, Expr, Node, Reduce, types};
-use crate::{Error, Result};
+use crate::plan::{self, Aggregate, AggregateFunction, Expr, Node, Reduce, types};
 
 /// One argument of some aggregates.
 struct Input<'a> {
     /// `None` stands for the row itself.
     expr: Option<&'a Expr>,
     distinct: bool,
+    /// It is a text of which only its being there matters.
+    counted_text: bool,
     /// As the step computes it.
     value: Argument,
     /// As the main table folds it.
@@ -95,6 +98,7 @@ impl Run<'_> {
             table.step = step;
             self.drive(&pipeline, None, &mut table)?;
         }
+        table.finish(self)?;
         let mut groups = table.read();
         groups.defines.extend(texts);
         Ok(vec![table.part(self.main_stage(node, groups))])
@@ -150,6 +154,45 @@ impl Run<'_> {
         Ok(())
     }
 
+    /// `expr`, an argument of `aggregate`, as the main table folds it.
+    fn input<'a>(
+        &self,
+        step: &mut Step,
+        inputs: &mut Vec<Input<'a>>,
+        (aggregate, expr): (&Aggregate, Option<&'a Expr>),
+        in_passes: bool,
+    ) -> Result<Argument> {
+        let distinct = is_distinct(aggregate);
+        let counted_text = aggregate.function == AggregateFunction::Count
+            && expr.is_some_and(|expr| expr.class() == plan::Class::Text);
+        let is_same = |input: &&Input| {
+            (input.expr, input.distinct, input.counted_text) == (expr, distinct, counted_text)
+        };
+        if let Some(known) = inputs.iter().find(is_same) {
+            return Ok(known.folded.clone());
+        }
+        let mut value = match expr {
+            Some(expr) => Argument {
+                field: self.translator.column(step, "argument", expr)?,
+                range: translate::range_of(expr),
+            },
+            None => Argument {
+                field: step.define("one", shaders::Expr::literal(1, Class::I32)),
+                range: shaders::Range { min: 1, max: 1 },
+            },
+        };
+        let mut folded = value.clone();
+        if in_passes {
+            if counted_text && !distinct {
+                value.field = text_keys(step, &value.field, 0).remove(0).field;
+            }
+            let class = if counted_text { Class::I32 } else { value.field.class };
+            folded.field = Field::of("argument", &shaders::Expr::new(Op::Null, [], class));
+        }
+        inputs.push(Input { expr, distinct, counted_text, value, folded: folded.clone() });
+        Ok(folded)
+    }
+
     fn call<'a>(
         &self,
         step: &mut Step,
@@ -157,49 +200,32 @@ impl Run<'_> {
         aggregate: &'a Aggregate,
         in_passes: bool,
     ) -> Result<Call> {
-        let (expr, distinct) = (aggregate.args.first(), is_distinct(aggregate));
-        let known =
-            inputs.iter().position(|input| input.expr == expr && input.distinct == distinct);
-        if known.is_none() {
-            let mut value = match expr {
-                Some(expr) => Argument {
-                    field: self.translator.column(step, "argument", expr)?,
-                    range: translate::range(expr.range()),
-                },
-                None => Argument {
-                    field: step.define("one", shaders::Expr::literal(1, Class::I32)),
-                    range: shaders::Range { min: 1, max: 1 },
-                },
-            };
-            let mut folded = value.clone();
-            if in_passes {
-                let is_text = matches!(value.field.class, Class::Text(_));
-                if is_text && !distinct {
-                    value.field = text_keys(step, &value.field, 0).remove(0).field;
-                }
-                let class = if is_text { Class::I32 } else { value.field.class };
-                folded.field = Field::of("argument", &shaders::Expr::new(Op::Null, [], class));
-            }
-            inputs.push(Input { expr, distinct, value, folded });
-        }
-        let argument = inputs[known.unwrap_or(inputs.len() - 1)].folded.clone();
+        let argument = self.input(step, inputs, (aggregate, aggregate.args.first()), in_passes)?;
         let result = &aggregate.result;
-        let limit = types::limit(&result.data_type).filter(|_| aggregate.checked);
+        let check = self.translator.result_check(aggregate);
         let function = match aggregate.function {
             AggregateFunction::CountRows | AggregateFunction::Count => {
                 Function::Count(argument.field)
             }
-            AggregateFunction::Sum => Function::Sum(
-                argument,
-                limit.map(|limit| self.translator.check(&result.data_type, limit)),
-            ),
+            AggregateFunction::Sum if result.class().is_float() => {
+                Function::FloatSum(argument.field)
+            }
+            AggregateFunction::Sum => Function::Sum(argument, check),
+            AggregateFunction::WideAverage { shift } => {
+                Function::Mean { of: argument, factor: types::power_of_ten(shift), check }
+            }
             AggregateFunction::Min => Function::Min(argument),
             AggregateFunction::Max => Function::Max(argument),
-            _ => {
-                return Err(Error::internal(
-                    "an aggregate was placed on the GPU that cannot run there",
-                ));
-            }
+            AggregateFunction::Borrowed { .. } => match calls::aggregate(aggregate)
+                .ok_or_else(translate::misplaced)?
+            {
+                Folded::Bits(bits) => Function::Bits(bits, argument.field),
+                Folded::Covariance { sample } => {
+                    let y =
+                        self.input(step, inputs, (aggregate, aggregate.args.last()), in_passes)?;
+                    Function::Covariance { x: argument.field, y: y.field, sample }
+                }
+            },
         };
         Ok(Call { function, result: self.translator.field(result) })
     }

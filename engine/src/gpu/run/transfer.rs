@@ -9,7 +9,7 @@ use std::time::Instant;
 use datafusion::arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, make_array};
 use datafusion::arrow::array::{ArrayData, AsArray, StringViewBuilder};
 use datafusion::arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use futures::StreamExt;
 use penstock_shaders::layout::{Column, RowLayout};
 use penstock_shaders::{Class, Expr, Field, Op, Step};
@@ -22,8 +22,9 @@ use super::part::Origin;
 use super::translate::Translator;
 use super::{Pipeline, Run, Source};
 use crate::gpu::device::Command;
+use crate::monitor::Counters;
 use crate::monitor::Stage::{Download, Upload};
-use crate::plan::Node;
+use crate::plan::{self, Node};
 use crate::{Error, Result, exec};
 
 /// Enough rows to fill a card; more would only delay the first kernel.
@@ -117,8 +118,26 @@ impl Run<'_> {
 
     /// Runs `root` and sends its rows to the reader.
     pub(super) fn download(&self, root: &Node) -> Result<()> {
-        let mut pipeline = self.pipeline(root)?;
-        let mut fields = self.translator.fields(&root.output);
+        match &root.op {
+            plan::Op::Sort { keys, limit } => self.download_runs(root, keys, *limit)?,
+            _ => self.read_out(root, self.pipeline(root)?, root, &mut |batch| self.send(batch))?,
+        }
+        self.settle()
+    }
+
+    pub(super) fn send(&self, batch: RecordBatch) -> Result<()> {
+        self.output.blocking_send(Ok(batch)).map_err(|_| Error::Cancelled)
+    }
+
+    /// Hands the rows of `pipeline`, which ends in `root`, to `consume`, with the columns of `shape`.
+    pub(super) fn read_out(
+        &self,
+        root: &Node,
+        mut pipeline: Pipeline,
+        shape: &Node,
+        consume: &mut dyn FnMut(RecordBatch) -> Result<()>,
+    ) -> Result<()> {
+        let mut fields = self.translator.fields(&shape.output);
         let ordinal =
             if fields.is_empty() { None } else { number_rows(&self.translator, &mut pipeline) };
         fields.extend(ordinal.clone());
@@ -130,16 +149,23 @@ impl Run<'_> {
             .unwrap_or(0);
         let max_rows = self.batch_rows(widest).min(DOWNLOAD_WORDS / u64::from(widest.max(1)));
 
-        let mut send = |rows| self.send(root, rows, ordinal.is_some());
-        let mut collect = Collect::new(&fields, &mut send);
+        let (schema, counters) = (shape.schema(), self.counters(root, Download));
+        let mut convert =
+            |rows| self.to_batches(rows, ordinal.is_some(), &schema, &counters, consume);
+        let mut collect = Collect::new(&fields, &mut convert);
         collect.head_words = HEAD_WORDS;
-        self.drive(&pipeline, Some(max_rows), &mut collect)?;
-        self.settle()
+        self.drive(&pipeline, Some(max_rows), &mut collect)
     }
 
-    /// Hands `rows` to the reader. If they are `numbered`, their last column gives their order.
-    fn send(&self, root: &Node, mut rows: Rows, numbered: bool) -> Result<()> {
-        let (schema, counters) = (root.schema(), self.counters(root, Download));
+    /// If the `rows` are `numbered`, their last column gives their order.
+    fn to_batches(
+        &self,
+        mut rows: Rows,
+        numbered: bool,
+        schema: &SchemaRef,
+        counters: &Counters,
+        consume: &mut dyn FnMut(RecordBatch) -> Result<()>,
+    ) -> Result<()> {
         let words = counters.timed(|| self.read(&mut rows))?;
         counters.add_moved(size_of_val(&words[..]) as u64);
         let (columns, stride) = (&rows.layout.columns, rows.layout.stride as usize);
@@ -153,8 +179,7 @@ impl Run<'_> {
             let arrays = counters
                 .timed(|| columns.iter().zip(carriers).map(array).collect::<Result<_>>())?;
             counters.emit(order.len() as u64, 1);
-            let batch = exec::batch(&schema, arrays, order.len())?;
-            self.output.blocking_send(Ok(batch)).map_err(|_| Error::Cancelled)?;
+            consume(exec::batch(schema, arrays, order.len())?)?;
         }
         Ok(())
     }
@@ -184,6 +209,7 @@ fn number_rows(translator: &Translator, pipeline: &mut Pipeline) -> Option<Field
         Source::Host(node) => translator.fields(&node.output),
         Source::Device(parts) => match &parts.first()?.origin {
             Origin::Segment(scan) => scan.output().to_vec(),
+            Origin::Ready(stage) if pipeline.is_sorted => stage.output.clone(),
             Origin::Ready(_) => return None,
         },
     };

@@ -1,22 +1,26 @@
 //! From the plan's expressions to the generator's. A float becomes the integer of its bits.
 
+use std::borrow::Cow;
+
 use datafusion::arrow::datatypes::DataType;
 use hashbrown::HashSet;
 use parking_lot::Mutex;
-use penstock_shaders::{self as shaders, Check, Class, FloatOp, Op, Pattern, Step, TextOp, abi};
+use penstock_shaders::{
+    self as shaders, Check, Class, FloatOp, Op, Pattern, Step, TextOp, TextTable, abi,
+};
 
-use crate::gpu::support;
-use crate::gpu::text::{self, TextBounds};
-use crate::plan::{self, Arithmetic, Comparison, DatePart, ExprOp, Value, types};
+use crate::gpu::text::TextBounds;
+use crate::gpu::{calls, support};
+use crate::plan::{self, Arithmetic, Callee, Comparison, DatePart, ExprOp, Value, types};
 use crate::{Error, Result};
 
 /// Also remembers what each failure code means.
 pub struct Translator {
     bounds: TextBounds,
-    overflowing: Mutex<Vec<DataType>>,
+    failures: Mutex<Vec<Error>>,
 }
 
-const FIRST_OVERFLOW_CODE: u32 = abi::DIVISION_BY_ZERO + 1;
+const FIRST_FAILURE_CODE: u32 = abi::DIVISION_BY_ZERO + 1;
 
 /// `bound` is asked only of text. Placement keeps the rest off the device.
 fn class(class: plan::Class, bound: impl FnOnce() -> Option<u32>) -> Class {
@@ -40,6 +44,15 @@ pub fn range(range: plan::Range) -> shaders::Range {
     shaders::Range { min: range.min, max: range.max }
 }
 
+/// That of an integer or a Bool; of a float, all that its bits or its key can be.
+pub fn range_of(expr: &plan::Expr) -> shaders::Range {
+    match expr.class() {
+        plan::Class::F32 => shaders::Range { min: i32::MIN.into(), max: i32::MAX.into() },
+        plan::Class::F64 => shaders::Range { min: i64::MIN.into(), max: i64::MAX.into() },
+        _ => range(expr.range()),
+    }
+}
+
 /// `fields`, each once.
 pub fn unique<'a>(fields: impl Iterator<Item = &'a shaders::Field>) -> Vec<shaders::Field> {
     let mut seen = HashSet::new();
@@ -48,7 +61,7 @@ pub fn unique<'a>(fields: impl Iterator<Item = &'a shaders::Field>) -> Vec<shade
 
 impl Translator {
     pub fn new(bounds: TextBounds) -> Translator {
-        Translator { bounds, overflowing: Mutex::default() }
+        Translator { bounds, failures: Mutex::default() }
     }
 
     pub fn fields<'a>(
@@ -69,18 +82,31 @@ impl Translator {
     }
 
     pub fn check(&self, data_type: &DataType, limit: plan::Range) -> Check {
-        let mut types = self.overflowing.lock();
-        let index = types.iter().position(|known| known == data_type).unwrap_or_else(|| {
-            types.push(data_type.clone());
-            types.len() - 1
+        Check { limit: range(limit), code: self.code(Error::overflow(data_type)) }
+    }
+
+    pub fn result_check(&self, aggregate: &plan::Aggregate) -> Option<Check> {
+        let data_type = &aggregate.result.data_type;
+        types::limit(data_type)
+            .filter(|_| aggregate.checked)
+            .map(|limit| self.check(data_type, limit))
+    }
+
+    /// What a kernel raises for `error`.
+    fn code(&self, error: Error) -> u32 {
+        let (mut failures, message) = (self.failures.lock(), error.to_string());
+        let index = failures.iter().position(|known| known.to_string() == message);
+        let index = index.unwrap_or_else(|| {
+            failures.push(error);
+            failures.len() - 1
         });
-        Check { limit: range(limit), code: FIRST_OVERFLOW_CODE + index as u32 }
+        FIRST_FAILURE_CODE + index as u32
     }
 
     /// The error that a kernel raised as `code`.
     pub fn failure(&self, code: u32) -> Error {
-        match code.checked_sub(FIRST_OVERFLOW_CODE) {
-            Some(index) => Error::overflow(&self.overflowing.lock()[index as usize]),
+        match code.checked_sub(FIRST_FAILURE_CODE) {
+            Some(index) => self.failures.lock()[index as usize].clone(),
             None => Error::DivisionByZero,
         }
     }
@@ -111,11 +137,16 @@ impl Translator {
     }
 
     pub fn expr(&self, expr: &plan::Expr) -> Result<shaders::Expr> {
-        // A call's other arguments are literals that its operation holds.
-        let count = if matches!(expr.op, ExprOp::Call(_)) { 1 } else { expr.args.len() };
-        let args = expr.args.iter().take(count).map(|arg| self.expr(arg)).collect::<Result<_>>()?;
+        let (op, args) = match (&expr.op, calls::scalar(expr)) {
+            (ExprOp::Call(Callee::Fail(message)), _) => {
+                (Op::Fail(self.code(Error::BadValue { message: message.clone() })), Cow::default())
+            }
+            (_, Some((op, args))) => (op, args.into()),
+            (_, None) => (op(expr)?, Cow::from(&expr.args)),
+        };
+        let args = args.iter().map(|arg| self.expr(arg)).collect::<Result<_>>()?;
         let mut result = shaders::Expr {
-            op: op(expr)?,
+            op,
             args,
             class: self.class(expr),
             nullable: expr.facts.nullable,
@@ -129,9 +160,20 @@ impl Translator {
                     result.args.push(shaders::Expr::literal(unit, Class::I128));
                 }
                 (FloatOp::Convert, _) if result.class == Class::I64 => {}
+                (FloatOp::Absolute | FloatOp::Whole(_) | FloatOp::Remainder, _) => {}
+                (FloatOp::SquareRoot, _) => {
+                    let message = "cannot take square root of a negative number".to_owned();
+                    let code = self.code(Error::BadValue { message });
+                    result.check = Some(Check { limit: range(expr.limit()), code });
+                }
+                (FloatOp::ToInteger, _) => {
+                    let exact = shaders::Expr { class: Class::I128, ..result };
+                    result = shaders::Expr::new(Op::Convert, [exact], self.class(expr));
+                    result.check = Some(self.check(&expr.data_type, expr.limit()));
+                }
                 _ => result.check = Some(self.check(&expr.data_type, expr.limit())),
             }
-            result.checks_divisor = op == FloatOp::Divide;
+            result.checks_divisor = matches!(op, FloatOp::Divide | FloatOp::Remainder);
         } else if expr.checked {
             if !matches!(result.op, Op::Arithmetic(_) | Op::RoundedRatio { .. } | Op::Convert) {
                 let exact = shaders::Expr { class: Class::I128, ..result };
@@ -175,12 +217,11 @@ fn op(expr: &plan::Expr) -> Result<Op> {
             Comparison::GreaterOrEqual => shaders::Comparison::GreaterOrEqual,
         }),
         ExprOp::InList(values) if expr.args[0].class() == plan::Class::Text => {
-            let text = |value: &Value| {
-                if let Value::Text(text) = value { Some(text.clone()) } else { None }
-            };
-            Op::Text(TextOp::InList(
-                values.iter().map(text).collect::<Option<_>>().ok_or_else(misplaced)?,
-            ))
+            let texts = values.iter().filter_map(|value| match value {
+                Value::Text(text) => Some(text.as_str()),
+                _ => None,
+            });
+            Op::Text(TextOp::InList(TextTable::new(texts).into()))
         }
         ExprOp::InList(values) => Op::InList {
             values: values
@@ -206,13 +247,16 @@ fn op(expr: &plan::Expr) -> Result<Op> {
         ExprOp::Like(pattern) => {
             Op::Text(TextOp::Like(Pattern::new(pattern).ok_or_else(misplaced)?.into()))
         }
-        ExprOp::Call(_) => Op::Text(text::call(expr).ok_or_else(misplaced)?),
-        ExprOp::ToFloat { .. } | ExprOp::Decode => return Err(misplaced()),
+        ExprOp::Decode => {
+            let dictionary = expr.args[0].facts.dictionary.as_ref().ok_or_else(misplaced)?;
+            Op::Text(TextOp::Entry(TextTable::new(dictionary.iter()).into()))
+        }
+        ExprOp::ToFloat { .. } | ExprOp::Call(_) => return Err(misplaced()),
     })
 }
 
-fn misplaced() -> Error {
-    Error::internal("an expression was placed on the GPU that cannot run there")
+pub fn misplaced() -> Error {
+    Error::internal("something was placed on the GPU that cannot run there")
 }
 
 fn bits(value: &Value, class: plan::Class) -> Result<i128> {

@@ -52,6 +52,9 @@ impl<'a> Aggregates<'a> {
 
     /// Adds what the call needs, and returns its value in terms of the Reduce's columns.
     pub fn call(&mut self, function: &AggregateUDF, written: Written) -> Result<Expr> {
+        if let Some(value) = super::statistics::call(self, function.name(), &written)? {
+            return Ok(value);
+        }
         let [argument] = written.args.as_slice() else { return self.borrowed(function, written) };
         let (name, distinct) = (function.name(), written.distinct);
         let data_type = argument.data_type.clone();
@@ -74,6 +77,10 @@ impl<'a> Aggregates<'a> {
                     (key.data_type.clone(), self.facts_over(&key, key.facts.range));
                 Ok(from_key(self.add(function, vec![key], false, key_type, facts), &data_type))
             }
+            "bit_and" | "bit_or" | "bit_xor" => self.borrowed(
+                function,
+                Written { args: vec![filtered], distinct, ..Written::default() },
+            ),
             "min" | "max" if data_type == types::INTERVAL => {
                 let order = vec![(filtered.clone(), (name == "max", false))];
                 self.borrowed(
@@ -127,7 +134,7 @@ impl<'a> Aggregates<'a> {
         Ok(self.add(AggregateFunction::Sum, vec![argument], distinct, DataType::Float64, facts))
     }
 
-    fn average(&mut self, argument: Expr, distinct: bool) -> Result<Expr> {
+    pub(super) fn average(&mut self, argument: Expr, distinct: bool) -> Result<Expr> {
         let Some(((_, scale), result)) =
             digits(&argument.data_type).zip(average_type(&argument.data_type))
         else {
@@ -151,7 +158,7 @@ impl<'a> Aggregates<'a> {
         Ok(Expr::new(ExprOp::RoundedRatio, vec![sum, Expr::integer(factor), count], result))
     }
 
-    fn borrowed(&mut self, function: &AggregateUDF, written: Written) -> Result<Expr> {
+    pub(super) fn borrowed(&mut self, function: &AggregateUDF, written: Written) -> Result<Expr> {
         let name = function.name().to_owned();
         if name == "count" {
             return Err(Error::unsupported("COUNT of several arguments"));

@@ -11,6 +11,7 @@ pub mod cast;
 pub mod compare;
 mod formats;
 pub mod function;
+mod statistics;
 pub mod window;
 
 use crate::cpu;

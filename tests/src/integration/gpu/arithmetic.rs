@@ -9,7 +9,7 @@ use penstock::arrow::array::{
 use penstock::arrow::compute::{DatePart, date_part};
 use penstock::arrow::datatypes::{Int32Type, i256};
 
-use super::{Pair, Random, assert_same, rows};
+use super::{Dice, Pair, assert_same, rows};
 
 const LIMIT: i128 = 10_i128.pow(38) - 1;
 
@@ -27,7 +27,7 @@ fn rounded_ratio(a: i128, b: i128, divisor: i128) -> Option<i128> {
 
 /// Checks `sql`, over columns of `scale`, on the pairs whose result fits, and on some others.
 fn check(sql: &str, scale: i8, exact: impl Fn(i128, i128) -> Option<i128>) {
-    let (mut pair, mut random) = (Pair::open(&[]), Random(1));
+    let (mut pair, mut random) = (Pair::open(&[]), Dice::new(1));
     let exact = |a, b| exact(a, b).filter(|result| result.unsigned_abs() <= LIMIT as u128);
     for bits in [15, 31, 63, 126] {
         let pairs = (0..3000).map(|_| (random.awkward(bits), random.awkward(bits)));
@@ -77,7 +77,7 @@ fn division() {
 
 #[test]
 fn sums_and_extremes_of_any_width() {
-    let (mut pair, mut random) = (Pair::open(&[]), Random(2));
+    let (mut pair, mut random) = (Pair::open(&[]), Dice::new(2));
     for bits in [20, 31, 54, 63, 110] {
         let values: Vec<i128> = (0..20_000).map(|_| random.awkward(bits)).collect();
         pair.load(
@@ -153,9 +153,19 @@ fn floats_order_by_their_keys() {
     for x in ["d", "r"] {
         pair.agree(&format!("SELECT {x}, count(*) FROM t GROUP BY {x}"));
         pair.agree(&format!("SELECT min({x}), max({x}) FROM t"));
-        pair.agree_on_top(&format!("SELECT {x} FROM t ORDER BY {x} DESC LIMIT 6"));
-        pair.agree_on_top(&format!("SELECT {x} FROM t ORDER BY {x} LIMIT 3"));
+        pair.agree_in_order(&format!("SELECT {x} FROM t ORDER BY {x} DESC LIMIT 6"));
+        pair.agree_in_order(&format!("SELECT {x} FROM t ORDER BY {x} LIMIT 3"));
         pair.agree(&format!("SELECT a.{x}, b.{x} FROM t a JOIN t b ON a.{x} < b.{x}"));
         pair.agree(&format!("SELECT a.{x}, b.{x} FROM t a JOIN t b ON a.{x} = b.{x}"));
     }
+}
+
+#[test]
+fn weeks_and_bits() {
+    let mut pair = Pair::open(&[]);
+    pair.run("CREATE TABLE t AS SELECT i, DATE '0001-01-01' + CAST(i AS INT) AS day FROM generate_series(0, 3652000, 173) AS g(i)");
+    pair.agree(
+        "SELECT i, extract(week FROM day), extract(week FROM CAST(day AS TIMESTAMP)) FROM t",
+    );
+    pair.agree("SELECT i, i & -4096, -i | 5, (i * 99999999999) # (7 - i) FROM t");
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use penstock::arrow::array::{ArrayRef, Decimal128Array, Int32Array};
 
-use super::{Pair, Random, SMALL_DEVICE, assert_same};
+use super::{Dice, Pair, SMALL_DEVICE, assert_same};
 
 /// More than a segment needs to get a kernel with constant widths.
 const LARGE: usize = 140_000;
@@ -27,11 +27,11 @@ fn round_trip(pair: &mut Pair, table: &str, columns: &[Vec<Option<i128>>]) {
     assert_same(&pair.on_gpu(&sql), &(0..rows).map(line).collect::<Vec<_>>(), &sql);
 }
 
-fn packed(random: &mut Random, rows: usize, width: u32) -> Vec<Option<i128>> {
+fn packed(random: &mut Dice, rows: usize, width: u32) -> Vec<Option<i128>> {
     let base = random.awkward(width.min(100)) - (1 << (width - 1));
     let has_nulls = width.is_multiple_of(3);
     let value = |_| {
-        Some(base + random.bits(width)).filter(|_| !has_nulls || !random.next().is_multiple_of(5))
+        Some(base + random.bits(width)).filter(|_| !has_nulls || !random.word().is_multiple_of(5))
     };
     (0..rows).map(value).collect()
 }
@@ -51,7 +51,7 @@ fn other_encodings(rows: usize) -> Vec<Vec<Option<i128>>> {
 
 #[test]
 fn every_width_as_data() {
-    let (mut pair, mut random) = (Pair::open(&[]), Random(3));
+    let (mut pair, mut random) = (Pair::open(&[]), Dice::new(3));
     let widths: Vec<u32> = (1..=126).collect();
     for widths in widths.chunks(21) {
         let columns: Vec<_> =
@@ -62,7 +62,7 @@ fn every_width_as_data() {
 
 #[test]
 fn widths_as_constants() {
-    let (mut pair, mut random) = (Pair::open(&[]), Random(4));
+    let (mut pair, mut random) = (Pair::open(&[]), Dice::new(4));
     let columns = [1, 2, 3, 7, 16, 21, 31, 32, 33, 64, 69, 126]
         .map(|width| packed(&mut random, LARGE, width));
     round_trip(&mut pair, "t", &columns);
@@ -87,7 +87,7 @@ fn tiny_chunks_and_chunks_larger_than_a_binding() {
     for (chunk_rows, rows) in [("1", 50), ("3", 500), ("1500", 20_000), ("1048576", 300_000)] {
         let mut pair = Pair::open(&[SMALL_DEVICE, &[("chunkRows", chunk_rows)]].concat());
         let mut columns = other_encodings(rows);
-        columns.extend([9, 100].map(|width| packed(&mut Random(5), rows, width)));
+        columns.extend([9, 100].map(|width| packed(&mut Dice::new(5), rows, width)));
         round_trip(&mut pair, "t", &columns);
     }
 }

@@ -1,15 +1,19 @@
 //! The GPU executor and its blocks, against the CPU code that does the same job.
 
+mod aggregates;
 mod arithmetic;
 mod columns;
 mod floats;
 mod kernels;
 mod operators;
 mod scheduling;
+mod sorts;
 mod text;
+mod windows;
 
 use penstock::arrow::array::{ArrayRef, RecordBatch, RecordBatchIterator};
 use penstock::{Connection, Database, GpuStatistics, Result};
+use penstock_tests::random::Dice;
 use penstock_tests::{GPU, messages, settings, texts};
 
 /// The smallest device that Penstock runs on.
@@ -18,8 +22,17 @@ const SMALL_DEVICE: &[(&str, &str)] =
 const UNFUSED: &[(&str, &str)] = &[("gpuFusion", "off")];
 
 /// The host nodes that would mean a fallback.
-const FALLBACKS: [&str; 6] =
-    ["CpuFilter", "CpuTransform", "CpuJoin", "CpuLoopJoin", "CpuReduce", "CpuDistinct"];
+const FALLBACKS: [&str; 9] = [
+    "CpuFilter",
+    "CpuTransform",
+    "CpuJoin",
+    "CpuLoopJoin",
+    "CpuReduce",
+    "CpuDistinct",
+    "CpuSort",
+    "CpuWindow",
+    "CpuWindowRanking",
+];
 
 /// One database, with a connection for each device.
 struct Pair {
@@ -66,10 +79,29 @@ impl Pair {
     }
 
     /// Both devices give the same rows in the same order, and the GPU has sorted them.
-    fn agree_on_top(&mut self, sql: &str) {
+    fn agree_in_order(&mut self, sql: &str) {
         let expected = rows(&mut self.cpu, sql).unwrap_or_else(|error| panic!("{sql}: {error}"));
         assert_same(&self.on_gpu(sql), &expected, sql);
         self.node("Sort");
+    }
+
+    /// The same, but numbers need agree only as closely as float arithmetic does.
+    fn agree_nearly(&mut self, sql: &str) {
+        let expected = rows(&mut self.cpu, sql).unwrap_or_else(|error| panic!("{sql}: {error}"));
+        let found = self.on_gpu(sql);
+        let is_near = |(a, b): (&str, &str)| match (a.parse::<f64>(), b.parse::<f64>()) {
+            (Ok(x), Ok(y)) if x.is_finite() && y.is_finite() => {
+                (x - y).abs() <= 1e-9 * y.abs().max(1.0)
+            }
+            _ => a == b,
+        };
+        for (found, expected) in found.iter().zip(&expected) {
+            assert!(
+                found.split('|').zip(expected.split('|')).all(is_near),
+                "{sql}: {found}, not {expected}"
+            );
+        }
+        assert_eq!(found.len(), expected.len(), "the rows of {sql}");
     }
 
     /// The type, the rows and the comment of each node of the GPU's last statement.
@@ -113,33 +145,4 @@ fn assert_same(found: &[String], expected: &[String], what: &str) {
         assert_eq!(found, expected, "row {row} of {what}");
     }
     assert_eq!(found.len(), expected.len(), "the rows of {what}");
-}
-
-/// SplitMix64, so that every run has the same numbers.
-struct Random(u64);
-
-impl Random {
-    fn next(&mut self) -> u64 {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-        mixed ^ mixed >> 31
-    }
-
-    /// A number of `bits` bits, up to 127.
-    fn bits(&mut self, bits: u32) -> i128 {
-        let wide = u128::from(self.next()) << 64 | u128::from(self.next());
-        wide.unbounded_shr(128 - bits) as i128
-    }
-
-    /// Of either sign and any length up to `bits`, and often next to a power of two.
-    fn awkward(&mut self, bits: u32) -> i128 {
-        let bits = self.next() as u32 % (bits + 1);
-        let magnitude = match self.next() % 4 {
-            0 => (1 << bits) - 1,
-            1 => 1 << bits.saturating_sub(1),
-            _ => self.bits(bits),
-        };
-        if self.next().is_multiple_of(2) { magnitude } else { -magnitude }
-    }
 }

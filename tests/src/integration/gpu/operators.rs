@@ -174,6 +174,17 @@ fn in_tells_null_from_false() {
             "SELECT dense, repeated IN (SELECT v FROM t WHERE {condition}) FROM t"
         ));
     }
+    for condition in
+        ["b.dense % 7 = a.dense % 9", "b.dense < a.dense", "b.repeated = a.v AND b.far <> a.far"]
+    {
+        pair.agree(&format!(
+            "SELECT dense, repeated IN (SELECT v FROM t b WHERE {condition}) FROM t a"
+        ));
+        assert_eq!(pair.node("Join")[1], "900");
+    }
+    pair.agree(
+        "SELECT dense, (repeated, v) IN (SELECT v, repeated % 90 FROM t WHERE dense > 40) FROM t",
+    );
 }
 
 #[test]
@@ -187,9 +198,11 @@ fn top_rows() {
             "v > 9 DESC NULLS LAST, dense",
         ] {
             for limit in ["1", "100 OFFSET 7", "3500"] {
-                pair.agree_on_top(&format!("SELECT far, v FROM t ORDER BY {order} LIMIT {limit}"));
+                pair.agree_in_order(&format!(
+                    "SELECT far, v FROM t ORDER BY {order} LIMIT {limit}"
+                ));
             }
         }
-        pair.agree_on_top("SELECT v FROM t WHERE dense * v < 0 ORDER BY v LIMIT 3");
+        pair.agree_in_order("SELECT v FROM t WHERE dense * v < 0 ORDER BY v LIMIT 3");
     }
 }

@@ -4,18 +4,18 @@ use std::sync::Arc;
 
 use penstock::arrow::array::{ArrayRef, Int32Array, StringArray};
 
-use super::{Pair, Random, SMALL_DEVICE, UNFUSED};
+use super::{Dice, Pair, SMALL_DEVICE, UNFUSED};
 
 /// Characters of every length, those that LIKE treats apart, and the byte that pads.
 const ALPHABET: [&str; 9] = ["a", "a", "b", "é", "€", "😀", "%", "\\", "\0"];
 
 /// Too many different texts for a dictionary; the short ones repeat.
 fn load(pair: &mut Pair, table: &str, rows: i32, seed: u64) {
-    let mut random = Random(seed);
+    let mut random = Dice::new(seed);
     let mut column = |most: u64| -> ArrayRef {
         let text = |_| {
-            let length = random.next() % (most + 2);
-            let text = (0..length).map(|_| ALPHABET[random.next() as usize % ALPHABET.len()]);
+            let length = random.word() % (most + 2);
+            let text = (0..length).map(|_| ALPHABET[random.word() as usize % ALPHABET.len()]);
             (length <= most).then(|| text.collect::<String>())
         };
         Arc::new((0..rows).map(text).collect::<StringArray>())
@@ -68,6 +68,17 @@ fn comparisons_lists_and_functions() {
 }
 
 #[test]
+fn choices_between_texts() {
+    let mut pair = texts(&[]);
+    pair.run("CREATE TABLE c AS SELECT n, s, CASE WHEN n % 3 = 0 THEN 'three' WHEN n % 3 = 1 THEN '' END AS coded FROM a");
+    pair.agree("SELECT n, coalesce(s, t, 'none'), nullif(s, t), greatest(s, t) FROM a");
+    pair.agree("SELECT n, CASE WHEN n % 2 = 0 THEN s ELSE left(s, 1) END LIKE '%a' FROM a");
+    pair.agree(
+        "SELECT coalesce(coded, s), count(*) FROM c WHERE coded < s OR n % 3 = 2 GROUP BY 1",
+    );
+}
+
+#[test]
 fn keys_and_payloads() {
     for settings in [&[], SMALL_DEVICE, UNFUSED] {
         let mut pair = texts(settings);
@@ -95,6 +106,6 @@ fn slabs_of_text_are_cut_apart_and_grow() {
 #[test]
 fn sort_keys() {
     let mut pair = texts(&[]);
-    pair.agree_on_top("SELECT n, s FROM a ORDER BY s, n LIMIT 1000");
-    pair.agree_on_top("SELECT n FROM a ORDER BY left(s, 2) DESC, t DESC NULLS LAST, n LIMIT 500");
+    pair.agree_in_order("SELECT n, s FROM a ORDER BY s, n LIMIT 1000");
+    pair.agree_in_order("SELECT n FROM a ORDER BY left(s, 2) DESC, t DESC NULLS LAST, n LIMIT 500");
 }
