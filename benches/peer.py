@@ -1,7 +1,7 @@
 """DuckDB's side of the benchmark. It writes the figures that `src/figures.rs` describes.
 
 Usage: peer.py load THREADS DATABASE FIGURES TABLE FILES
-       peer.py time THREADS DATABASE FIGURES RUNS QUERIES
+       peer.py time THREADS DATABASE FIGURES RUNS QUERIES [MEMORY_LIMIT]
        peer.py tpcds-queries QUERIES
 """
 
@@ -49,10 +49,14 @@ def time_query(connection: duckdb.DuckDBPyConnection, sql: str) -> float:
     return time.perf_counter() - started
 
 
-def time_queries(threads: str, database: str, runs: str, queries: str) -> dict[str, object]:
+def time_queries(
+    threads: str, database: str, runs: str, queries: str, memory_limit: str = ""
+) -> dict[str, object]:
     measured = []
     for number, sql in json.loads(Path(queries).read_text(encoding="utf-8")):
         with connect(threads, database) as connection:
+            if memory_limit:
+                connection.execute("SET memory_limit = ?", [memory_limit])
             cold = time_query(connection, sql)
             hot = min(time_query(connection, sql) for _ in range(int(runs)))
             result = connection.sql(sql)
@@ -89,9 +93,9 @@ def main() -> None:
     if sys.argv[1] == "tpcds-queries":
         write_tpcds_queries(sys.argv[2])
         return
-    step, threads, database, figures, first, second = sys.argv[1:]
+    step, threads, database, figures, *rest = sys.argv[1:]
     run = load if step == "load" else time_queries
-    Path(figures).write_text(json.dumps(run(threads, database, first, second)), encoding="utf-8")
+    Path(figures).write_text(json.dumps(run(threads, database, *rest)), encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -66,5 +66,6 @@ pub fn load_and_time(options: &Options) -> Result<()> {
     eprintln!("Timing DuckDB");
     let queries = options.path("duckdb-queries")?;
     figures::save(&queries, &options.queries()?)?;
-    run(peer("time", &figures).arg(options.runs.to_string()).arg(queries))
+    let limit = options.memory_gb.map(|gigabytes| format!("{gigabytes}GiB"));
+    run(peer("time", &figures).arg(options.runs.to_string()).arg(queries).args(limit))
 }

@@ -9,6 +9,7 @@ mod generate;
 mod ours;
 mod random;
 mod report;
+mod spooling;
 mod suite;
 
 use std::path::PathBuf;
@@ -40,6 +41,8 @@ enum Step {
     Duckdb(Options),
     /// Check that the answers agree, and print the figures
     Report(Options),
+    /// Time a join, a grouping, a sort and a window in less and less memory, and draw the curves
+    Spooling(Options),
     /// Run the SQL tests in a folder on every profile
     SqlTests { folder: PathBuf },
     /// Run the random comparison for longer than the tests do
@@ -63,6 +66,9 @@ struct Options {
     /// Only these queries
     #[arg(long, value_delimiter = ',')]
     queries: Vec<usize>,
+    /// The memory that each engine may use for its queries
+    #[arg(long)]
+    memory_gb: Option<f64>,
     /// A setting of Penstock's
     #[arg(long = "set", value_name = "NAME=VALUE")]
     assignments: Vec<String>,
@@ -99,6 +105,7 @@ impl Options {
         ]);
         command.args(["--runs", &self.runs.to_string(), "--folder"]).args(&self.folder);
         command.args(self.queries.iter().map(|number| format!("--queries={number}")));
+        command.args(self.memory_gb.map(|gigabytes| format!("--memory-gb={gigabytes}")));
         run(command.args(self.assignments.iter().map(|assignment| format!("--set={assignment}"))))
     }
 }
@@ -151,6 +158,7 @@ fn main() -> ExitCode {
         Step::Time(options) => time_each_device(&options),
         Step::Duckdb(options) => duckdb::load_and_time(&options),
         Step::Report(options) => report::print(&options),
+        Step::Spooling(options) => spooling::run(&options),
         Step::Random(options) => random::run(&options),
         Step::SqlTests { folder } => sql_tests(&folder),
     };

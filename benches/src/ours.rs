@@ -8,11 +8,14 @@ use penstock_tests::texts;
 use crate::figures::{self, Load, Query, Run};
 use crate::{Options, Result, generate};
 
-fn connect(options: &Options, device: &str) -> Result<Connection> {
+pub fn connect(options: &Options, device: &str) -> Result<Connection> {
     let mut settings = Settings::default();
     for assignment in &options.assignments {
         let (name, value) = assignment.split_once('=').ok_or("write a setting as NAME=VALUE")?;
         settings.set(name, value)?;
+    }
+    if let Some(gigabytes) = options.memory_gb {
+        settings.set("spoolMemoryGB", &gigabytes.to_string())?;
     }
     settings.set("device", device)?;
     Ok(Database::open(options.path("penstock")?, settings)?.connect())
