@@ -177,7 +177,7 @@ impl Job {
                 plan,
                 &self.snapshot,
                 &self.shared.tables,
-                memory.gather_bytes(),
+                memory.holding_bytes(),
             )?;
         }
         let gpu = self.shared.devices.place(

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, new_empty_array};
-use datafusion::arrow::compute::{SortOptions, concat, partition, sort};
+use datafusion::arrow::compute::{SortOptions, concat, filter, is_not_null, partition, sort};
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Float64Type};
 use datafusion::common::ScalarValue;
 use datafusion::common::utils::SingleRowListArrayBuilder;
@@ -16,6 +16,9 @@ use datafusion::logical_expr::{
 use datafusion::physical_expr::expressions::Literal;
 
 use crate::Error;
+
+/// What an array takes besides its values.
+const PART_BYTES: usize = 192;
 
 pub fn all() -> [Arc<AggregateUDF>; 4] {
     let signature = Signature::user_defined(Volatility::Immutable);
@@ -98,7 +101,9 @@ impl Values {
 
 impl Accumulator for Values {
     fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
-        self.parts.push(values[0].clone());
+        // A slice would keep its whole batch, for every group that has a row in it.
+        let own = filter(&values[0], &is_not_null(&values[0])?)?;
+        self.parts.push(concat(&[&self.parts[0].slice(0, 0), &own])?);
         Ok(())
     }
 
@@ -142,6 +147,6 @@ impl Accumulator for Values {
     }
 
     fn size(&self) -> usize {
-        self.parts.iter().map(|part| part.get_array_memory_size()).sum()
+        self.parts.iter().map(|part| crate::memory::size_bytes(part) as usize + PART_BYTES).sum()
     }
 }

@@ -90,7 +90,7 @@ impl Gather {
         whole: Arc<EncodedColumn>,
     ) -> Result<Arc<EncodedColumn>> {
         let Held { columns, reservation } = &mut *self.held.lock();
-        let limit_bytes = self.statement.memory.gather_bytes();
+        let limit_bytes = self.statement.memory.holding_bytes();
         columns.offer(key, whole.clone(), whole.size_bytes() as u64, limit_bytes);
         reservation.resize(columns.size_bytes())?;
         Ok(whole)

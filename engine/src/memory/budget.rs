@@ -130,8 +130,8 @@ impl Allowance {
         (self.spare_bytes() / 2).max(self.most_bytes() / SMALL_SHARE).max(MIN_ROOM_BYTES)
     }
 
-    /// The most that one gather may hold of the columns that it picks from.
-    pub fn gather_bytes(&self) -> u64 {
+    /// The most that a node which cannot spool should hold, such as a gather of its columns.
+    pub fn holding_bytes(&self) -> u64 {
         self.most_bytes() / 4
     }
 

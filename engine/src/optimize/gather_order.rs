@@ -14,7 +14,7 @@ impl Optimizer<'_> {
         let columns = || gather.columns.iter().map(|(_, id)| *id);
         let size_bytes: u64 =
             stored.chunks().map(|chunk| table::loaded_bytes(chunk, columns())).sum();
-        if size_bytes > self.gather_bytes && is_scattered(&node.inputs[0]) {
+        if size_bytes > self.holding_bytes && is_scattered(&node.inputs[0]) {
             let key = SortKey { var: gather.row_id, descending: false, nulls_first: false };
             wrap(&mut node.inputs[0], |rows| rows.under(Op::Sort { keys: vec![key], limit: None }));
         }

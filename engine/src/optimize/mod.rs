@@ -14,6 +14,7 @@ mod join_order;
 mod join_region;
 mod key_filter;
 mod merge;
+mod ordered_sets;
 mod pack;
 pub mod place;
 mod prune;
@@ -32,8 +33,8 @@ use crate::table::TableCache;
 struct Optimizer<'a> {
     snapshot: &'a Snapshot,
     tables: &'a TableCache,
-    /// The most that a gather will hold of its columns.
-    gather_bytes: u64,
+    /// The most that a node which cannot spool should hold.
+    holding_bytes: u64,
     vars: Vars,
     estimates: estimate::Estimates,
 }
@@ -42,13 +43,13 @@ pub fn optimize(
     plan: Plan,
     snapshot: &Snapshot,
     tables: &TableCache,
-    gather_bytes: u64,
+    holding_bytes: u64,
 ) -> Result<Plan> {
     let hinted = rechunk::with_sources(&plan.root, &plan.sparse);
     let (mut root, columns, vars) = plan.into_parts();
     let returned: Vec<Var> = columns.iter().map(|column| column.var).collect();
     let mut optimizer =
-        Optimizer { snapshot, tables, gather_bytes, vars, estimates: Default::default() };
+        Optimizer { snapshot, tables, holding_bytes, vars, estimates: Default::default() };
 
     prune::prune(&mut root, &returned);
     root = optimizer.push_down(root, Vec::new())?;
@@ -59,6 +60,8 @@ pub fn optimize(
     optimizer.group_by_rows(&mut root)?;
     prune::prune(&mut root, &returned);
     optimizer.defer_columns(&mut root)?;
+    prune::prune(&mut root, &returned);
+    optimizer.bound_ordered_sets(&mut root);
     prune::prune(&mut root, &returned);
     optimizer.order_gathers(&mut root)?;
     optimizer.encode_text(&mut root)?;

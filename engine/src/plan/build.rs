@@ -4,7 +4,7 @@ use datafusion::arrow::datatypes::DataType;
 
 use super::{
     Arithmetic, Comparison, Device, Expr, ExprOp, Field, Join, JoinKind, Node, NodeId, Op, Range,
-    Value, Var, types,
+    Value, Var, Window, types,
 };
 
 impl Expr {
@@ -218,6 +218,13 @@ impl Node {
         let computed = columns.iter().map(|(field, expr)| (field.var, expr.clone())).collect();
         output.extend(columns.into_iter().map(|(field, _)| field));
         Node::new(Op::Transform(computed), vec![self], output)
+    }
+
+    /// Adds the results of window functions.
+    pub fn window(self, window: Window) -> Node {
+        let mut output = self.output.clone();
+        output.extend(window.calls.iter().map(|call| call.result.clone()));
+        Node::new(Op::Window(window), vec![self], output)
     }
 
     /// A join that emits every column it can.

@@ -154,6 +154,22 @@ fn groups_are_partitioned() {
 }
 
 #[test]
+fn one_group_s_percentiles_need_not_fit() {
+    let within = |call: &str, order: &str| format!("{call} WITHIN GROUP (ORDER BY {order})");
+    let calls = [
+        "median(k) FILTER (WHERE k <> 7), median(price)".to_owned(),
+        [0.0, 0.37, 1.0].map(|at| within(&format!("percentile_cont({at})"), "k DESC")).join(", "),
+        [0.0, 0.37, 1.0].map(|at| within(&format!("percentile_disc({at})"), "note")).join(", "),
+        ["price", "price DESC", "nullif(k, 7)"].map(|order| within("mode()", order)).join(", "),
+    ];
+    let rows = "FROM big WHERE id < 20000 GROUP BY id > 5, id = 101 ORDER BY min(id)";
+    let (fixture, queries) =
+        (Fixture::new(&[]), calls.map(|calls| format!("SELECT {calls} {rows}")));
+    fixture.check(&[], "Window", &queries[..3]);
+    fixture.check(&[], "WindowRanking", &queries[3..]);
+}
+
+#[test]
 fn sorts_merge_their_runs() {
     let sorts = [
         SORT,

@@ -34,11 +34,7 @@ impl Layer {
     }
 
     fn over(self, input: Node) -> Node {
-        self.windows.into_iter().fold(input.transform(self.computed), |input, window| {
-            let mut output = input.output.clone();
-            output.extend(window.calls.iter().map(|call| call.result.clone()));
-            Node::new(Op::Window(window), vec![input], output)
-        })
+        self.windows.into_iter().fold(input.transform(self.computed), Node::window)
     }
 }
 
