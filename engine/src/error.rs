@@ -7,6 +7,7 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
 
+use crate::borrowed::messages::{name_error, reworded};
 use crate::gpu::GpuError;
 use crate::plan::types;
 
@@ -127,13 +128,13 @@ impl From<DataFusionError> for Error {
             },
             DataFusionError::ArrowError(inner, _) => from_arrow(inner),
             DataFusionError::SQL(inner, _) => Error::Syntax { message: inner.to_string() },
-            DataFusionError::Plan(message) => Error::invalid(message),
-            DataFusionError::SchemaError(inner, _) => Error::invalid(inner.to_string()),
+            DataFusionError::Plan(message) => Error::invalid(reworded(message)),
+            DataFusionError::SchemaError(inner, _) => name_error(inner),
             DataFusionError::NotImplemented(what) => {
-                Error::unsupported(format!("a part of the query ({what})"))
+                Error::unsupported(format!("a part of the query ({})", reworded(what)))
             }
             DataFusionError::Execution(message) => Error::BadValue { message: message.clone() },
-            DataFusionError::Internal(message) => Error::internal(message),
+            DataFusionError::Internal(message) => Error::internal(reworded(message)),
             other => Error::BadValue { message: other.message().into_owned() },
         }
     }

@@ -198,6 +198,7 @@ impl Job {
             shared: Arc::new(exec::SharedPlans::of(&plan.root)),
             memory,
             supplied: Vec::new(),
+            last_rounds: Default::default(),
             gpu,
         };
         Ok((plan, Arc::new(statement)))

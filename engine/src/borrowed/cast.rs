@@ -4,15 +4,17 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    Array, ArrayRef, AsArray, BinaryViewArray, Decimal128Array, FixedSizeBinaryArray,
+    Array, ArrayRef, AsArray, BinaryViewArray, Decimal128Array, FixedSizeBinaryArray, ListArray,
     StringViewArray, StringViewBuilder, new_null_array,
 };
 use datafusion::arrow::compute::concat;
+use datafusion::arrow::compute::kernels::cast_utils::string_to_datetime;
 use datafusion::arrow::datatypes::{
     DataType, DurationMicrosecondType, Float64Type, Int64Type, IntervalMonthDayNano,
     IntervalMonthDayNanoType, TimeUnit,
 };
 
+use super::moments;
 use crate::exec::carrier::{self, strict_cast};
 use crate::exec::text::TextColumn;
 use crate::plan::Class;
@@ -51,6 +53,13 @@ fn strict(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         }
         _ if types::is_text(from) && !types::is_text(to) => {
             from_text(strict_cast(array, &types::TEXT)?.as_string_view(), to)
+        }
+        (_, DataType::List(item)) if let Some(own) = types::item_of(from) => {
+            let lists = strict_cast(array, &DataType::new_list(own.clone(), true))?;
+            let lists = lists.as_list::<i32>();
+            let items = cast(lists.values(), item.data_type(), false)?;
+            let (offsets, nulls) = (lists.offsets().clone(), lists.nulls().cloned());
+            Ok(Arc::new(ListArray::try_new(item.clone(), offsets, items, nulls)?))
         }
         _ if from.is_floating() && types::digits(to).is_some() => from_float(array, to),
         (Timestamp(Nanosecond, _), Timestamp(Microsecond, _))
@@ -102,6 +111,10 @@ fn from_text<'a>(texts: &'a StringViewArray, to: &DataType) -> Result<ArrayRef> 
         };
         return exact_array(texts.iter().map(|text| text.map(number).transpose()), to);
     }
+    if matches!(to, DataType::Date32 | DataType::Timestamp(..) | DataType::Time64(_)) {
+        let read = |text: &str| read_moment(text.trim(), to).ok_or_else(|| invalid(text));
+        return exact_array(texts.iter().map(|text| text.map(read).transpose()), to);
+    }
     let bytes = |parse: &dyn Fn(&str) -> Option<Vec<u8>>| -> Result<Vec<Option<Vec<u8>>>> {
         texts
             .iter()
@@ -124,7 +137,7 @@ fn from_text<'a>(texts: &'a StringViewArray, to: &DataType) -> Result<ArrayRef> 
         _ => {
             let tidy = |text: &'a str| match text.trim() {
                 interval if *to == types::INTERVAL => {
-                    spell_out_clock(interval).map_or(Cow::from(interval), Cow::from)
+                    Cow::from(moments::interval_in_words(interval))
                 }
                 other => Cow::from(other),
             };
@@ -137,17 +150,20 @@ fn from_text<'a>(texts: &'a StringViewArray, to: &DataType) -> Result<ArrayRef> 
     })
 }
 
-/// An interval that ends in `-03:00:00`, as intervals print, in the words that Arrow reads.
-fn spell_out_clock(interval: &str) -> Option<String> {
-    let (before, clock) = interval.rsplit_once(' ').unwrap_or(("", interval));
-    let (sign, clock) = clock.strip_prefix('-').map_or(("", clock), |unsigned| ("-", unsigned));
-    let (hours, rest) = clock.split_once(':')?;
-    let (minutes, seconds) = rest.split_once(':').unwrap_or((rest, "0"));
-    Some(
-        format!("{before} {sign}{hours} hours {sign}{minutes} minutes {sign}{seconds} seconds")
-            .trim_start()
-            .to_owned(),
-    )
+/// As in PostgreSQL, only a type with a zone heeds the one that is written.
+fn read_moment(text: &str, to: &DataType) -> Option<i128> {
+    let moment = moments::moment(text);
+    let micros = match to {
+        DataType::Date32 => moment?.days.into(),
+        DataType::Time64(_) => {
+            moments::clock(text).map(|own| own.0).or(moment.map(|own| own.micros))?
+        }
+        DataType::Timestamp(_, None) => moment?.local_micros(),
+        _ if let Some(moment) = moment => moment.local_micros() - moment.zone_micros,
+        // Arrow knows the zones that have names.
+        _ => string_to_datetime(&chrono::Utc, text).ok()?.timestamp_micros(),
+    };
+    Some(micros.into())
 }
 
 fn from_float(floats: &ArrayRef, to: &DataType) -> Result<ArrayRef> {

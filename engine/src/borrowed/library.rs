@@ -11,6 +11,8 @@ use crate::{Error, Result};
 
 pub struct Library {
     pub scalars: HashMap<String, Arc<ScalarUDF>>,
+    /// Those that only `sql::semantics` calls.
+    own_scalars: HashMap<String, Arc<ScalarUDF>>,
     pub aggregates: HashMap<String, Arc<AggregateUDF>>,
     pub windows: HashMap<String, Arc<WindowUDF>>,
     pub options: Arc<ConfigOptions>,
@@ -43,10 +45,13 @@ pub static LIBRARY: LazyLock<Library> = LazyLock::new(|| {
         updated.flatten().map_or(function, Arc::new)
     };
     // Arrow's own types and casts have no place in our SQL.
-    let scalars = functions::all_default_functions().into_iter().chain(super::scalars::all());
-    let scalars = scalars.filter(|function| !function.name().starts_with("arrow_"));
+    let scalars = functions::all_default_functions().into_iter();
+    let scalars = scalars.filter(|function| {
+        !function.name().starts_with("arrow_") && function.name() != "with_metadata"
+    });
     Library {
         scalars: by_name!(scalars.map(configured)),
+        own_scalars: by_name!(super::scalars::all()),
         aggregates: by_name!(aggregates),
         windows: by_name!(functions_window::all_default_window_functions()),
         options,
@@ -54,7 +59,7 @@ pub static LIBRARY: LazyLock<Library> = LazyLock::new(|| {
 });
 
 pub fn scalar(name: &str) -> Result<&'static Arc<ScalarUDF>> {
-    LIBRARY.scalars.get(name).ok_or_else(|| missing(name))
+    LIBRARY.own_scalars.get(name).or(LIBRARY.scalars.get(name)).ok_or_else(|| missing(name))
 }
 
 pub fn aggregate(name: &str) -> Result<&'static Arc<AggregateUDF>> {

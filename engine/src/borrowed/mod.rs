@@ -5,6 +5,8 @@ pub mod aggregate;
 pub mod call;
 pub mod cast;
 pub mod library;
+pub mod messages;
+mod moments;
 mod ordered_set;
 pub mod parquet;
 mod scalars;

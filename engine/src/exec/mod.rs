@@ -6,10 +6,12 @@
 pub mod carrier;
 pub mod flow;
 pub mod part;
+mod recursive;
 mod shared;
 mod statement;
 mod tasks;
 pub mod text;
+mod unnest;
 
 use std::sync::Arc;
 
@@ -54,6 +56,8 @@ pub fn lower(node: &Node, statement: &Arc<Statement>) -> Result<Arc<dyn Producer
         | Op::Gather(_) => cpu::lower(node, statement),
         Op::Files(files) => borrowed::parquet::lower(node, files, statement),
         Op::Supplied(index) => Ok(statement.supplied[*index].clone()),
+        Op::Recursive { .. } | Op::LastRound { .. } => recursive::lower(node, statement),
+        Op::Unnest(items) => unnest::lower(node, items, statement),
         Op::Values(_)
         | Op::Statistics { .. }
         | Op::Shared { .. }

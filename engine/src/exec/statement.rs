@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use hashbrown::HashMap;
 use penstock_storage::{Snapshot, Table};
 
 use super::{Producer, SharedPlans};
 use crate::gpu::Gpu;
-use crate::memory::Allowance;
+use crate::memory::{Allowance, Parked};
 use crate::monitor::NodeTree;
 use crate::plan::TableRef;
 use crate::settings::Settings;
@@ -27,6 +28,8 @@ pub struct Statement {
     pub memory: Arc<Allowance>,
     /// The inputs of one part of a node that spools. Empty for the statement as a whole.
     pub supplied: Vec<Arc<dyn Producer>>,
+    /// Within a round of a recursive query, the rows that the one before added, by the query's id.
+    pub last_rounds: HashMap<u32, Vec<Parked>>,
     /// Present if any node is placed on it.
     pub gpu: Option<Arc<Gpu>>,
 }

@@ -48,6 +48,7 @@ impl<'a> TextColumn<'a> {
                 interval(array.as_primitive::<IntervalMonthDayNanoType>().value(row), out)
             }
             DataType::FixedSizeBinary(16) => uuid(array.as_fixed_size_binary().value(row), out),
+            DataType::List(_) => return list(&array.as_list::<i32>().value(row), out),
             other => {
                 if *other == DataType::BinaryView {
                     out.push_str("\\x");
@@ -57,6 +58,26 @@ impl<'a> TextColumn<'a> {
         };
         written.map(|()| true).map_err(|_| Error::overflow(array.data_type()))
     }
+}
+
+fn list(items: &dyn Array, out: &mut String) -> Result<bool> {
+    let (column, is_nested) = (TextColumn::new(items)?, items.data_type().is_nested());
+    out.push('{');
+    for at in 0..items.len() {
+        out.push_str(if at > 0 { "," } else { "" });
+        let mut item = String::new();
+        let is_special = |own: char| own.is_whitespace() || "{},\"\\".contains(own);
+        if !column.write(at, &mut item)? {
+            item += "NULL";
+        } else if !is_nested
+            && (item.is_empty() || item.eq_ignore_ascii_case("null") || item.contains(is_special))
+        {
+            item = format!("\"{}\"", item.replace('\\', "\\\\").replace('"', "\\\""));
+        }
+        out.push_str(&item);
+    }
+    out.push('}');
+    Ok(true)
 }
 
 fn float<T: Into<f64> + Copy + LowerExp + std::fmt::Display>(
@@ -104,6 +125,9 @@ fn interval(value: IntervalMonthDayNano, out: &mut String) -> std::fmt::Result {
         return Ok(());
     }
     out.write_str(gap)?;
+    if value.nanoseconds > 0 && (value.days < 0 || value.days == 0 && value.months < 0) {
+        out.write_str("+")?;
+    }
     clock(value.nanoseconds / 1000, out)
 }
 

@@ -174,6 +174,9 @@ fn stages(node: &Node) -> Vec<(Stage, &'static str, Device)> {
         Op::Rechunk => "Rechunk",
         Op::UnionAll(_) => "UnionAll",
         Op::Shared { .. } | Op::Supplied(_) => "SharedResult",
+        Op::Unnest(_) => "Unnest",
+        Op::Recursive { .. } => "RecursiveUnion",
+        Op::LastRound { .. } => "WorkTable",
     };
     vec![(Stage::Main, main, node.device)]
 }

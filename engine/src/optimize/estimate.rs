@@ -80,6 +80,9 @@ impl Estimates {
                 }
                 node.inputs.iter().map(|input| input.estimated_rows).sum()
             }
+            // Nothing is known of a list's length, or of how far a recursion goes.
+            Op::Unnest(_) | Op::Recursive { .. } => input_rows * 10.0,
+            Op::LastRound { .. } => 100.0,
             _ => input_rows,
         };
         node.estimated_rows = rows.clamp(1.0, 1e30);

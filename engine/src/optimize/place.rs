@@ -35,6 +35,9 @@ fn place_node(node: &mut Node, gpu: Option<&Support>, consumer: Consumer, last_i
                 | Op::Gather(_)
                 | Op::Top { .. }
                 | Op::UnionAll(_)
+                | Op::Unnest(_)
+                | Op::Recursive { .. }
+                | Op::LastRound { .. }
         )
     });
     node.fallback = gpu_for_node.and_then(|gpu| match node.op {
@@ -61,6 +64,7 @@ fn is_step(op: &Op) -> bool {
 fn is_ordered(node: &Node) -> bool {
     match node.op {
         Op::Sort { .. } | Op::Series { .. } | Op::Values(_) => true,
+        Op::Unnest(_) | Op::Recursive { .. } => true,
         _ => is_step(&node.op) && is_ordered(&node.inputs[0]),
     }
 }

@@ -281,6 +281,11 @@ impl Node {
                 let bounds = window.calls.iter().flat_map(|call| call.frame.columns());
                 window.partition.iter().copied().chain(order).chain(bounds).for_each(visit);
             }
+            Op::Unnest(items) => items.iter().for_each(|(_, list)| visit(*list)),
+            Op::Recursive { .. } => {
+                let columns = self.inputs.iter().flat_map(|input| &input.output);
+                columns.for_each(|column| visit(column.var));
+            }
             Op::UnionAll(columns) => columns.iter().flatten().copied().for_each(visit),
             _ => {}
         }

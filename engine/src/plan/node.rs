@@ -92,6 +92,20 @@ pub enum Op {
     },
     /// The input of that number, in the plan for one part of a node that spools.
     Supplied(usize),
+    /// Emits each row once for each item of its longest list, and adds the items: `(item, list)`.
+    Unnest(Vec<(Var, Var)>),
+    /// Inputs: the first rows, then a step that is repeated while it adds any. Both emit all of
+    /// `columns`, in their order and classes. With `distinct`, a row is added only once.
+    Recursive {
+        id: u32,
+        distinct: bool,
+        columns: Vec<Var>,
+    },
+    /// Within the step of the `Recursive` with that `id`, the rows that the last round added.
+    LastRound {
+        id: u32,
+        columns: Vec<Var>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

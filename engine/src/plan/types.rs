@@ -63,6 +63,16 @@ pub fn is_text(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View)
 }
 
+/// The type of an array's items.
+pub fn item_of(data_type: &DataType) -> Option<&DataType> {
+    match data_type {
+        DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
+            Some(item.data_type())
+        }
+        _ => None,
+    }
+}
+
 pub fn of_column(column_type: ColumnType) -> DataType {
     match column_type {
         ColumnType::Bool => DataType::Boolean,
@@ -130,7 +140,11 @@ pub fn canonical(data_type: &DataType) -> DataType {
 
 /// The type's name in SQL, for messages.
 pub fn name(data_type: &DataType) -> String {
-    to_column(data_type).map_or_else(|| data_type.to_string(), |column| column.to_string())
+    match (to_column(data_type), item_of(data_type)) {
+        (Some(column), _) => column.to_string(),
+        (_, Some(item)) => format!("{}[]", name(item)),
+        _ => data_type.to_string(),
+    }
 }
 
 /// Serialises an Arrow type as the text that Arrow prints and parses.

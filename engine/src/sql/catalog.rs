@@ -7,14 +7,16 @@ use datafusion::arrow::datatypes::{self as arrow, DataType, Schema, SchemaRef};
 use datafusion::common::TableReference;
 use datafusion::config::ConfigOptions;
 use datafusion::execution::SessionStateDefaults;
-use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, TypePlanner};
+use datafusion::logical_expr::planner::{
+    ContextProvider, ExprPlanner, RelationPlanner, TypePlanner,
+};
 use datafusion::logical_expr::{
     self as logical, AggregateUDF, HigherOrderUDF, LogicalPlan, ScalarUDF, TableSource, WindowUDF,
 };
 use penstock_storage::{DefinitionKind, Table};
 
 use super::type_names::TypeNames;
-use super::{Binder, convert, definitions, intrinsics};
+use super::{Binder, convert, definitions, intrinsics, relations};
 use crate::borrowed::library::LIBRARY;
 use crate::borrowed::parquet;
 use crate::monitor::{Report, node_info};
@@ -36,6 +38,8 @@ pub enum SourceKind {
     /// DataFusion puts the plan in the scan's place.
     View(Box<LogicalPlan>),
     Rows(Vec<Vec<Value>>),
+    /// A recursive query, as it reads itself.
+    LastRound(String),
     Series {
         start: i64,
         step: i64,
@@ -114,13 +118,6 @@ impl Catalog<'_> {
                 }
                 _ => usage("a file's path, or a glob"),
             },
-            "generate_series"
-                if !args.iter().all(|arg| {
-                    convert::constant_of(self.0, arg, &types::TEXT).is_ok_and(is_whole)
-                }) =>
-            {
-                Err(Error::unsupported("generate_series of anything but whole constants"))
-            }
             "generate_series" => match *values(DataType::Int64)?.as_slice() {
                 [Value::Int(start), Value::Int(stop)] => Ok(series(start, stop, 1)),
                 [Value::Int(start), Value::Int(stop), Value::Int(step)] if step != 0 => {
@@ -152,10 +149,6 @@ impl Catalog<'_> {
     }
 }
 
-fn is_whole(value: Value) -> bool {
-    matches!(value, Value::Text(text) if text.parse::<i128>().is_ok())
-}
-
 fn saved_queries<'a>(texts: impl IntoIterator<Item = &'a str>) -> Source {
     let rows = texts.into_iter().map(|text| vec![Value::Text(text.to_owned())]).collect();
     Source::report(Report { columns: vec![("saved_query", types::TEXT)], rows })
@@ -170,9 +163,12 @@ fn series(start: i128, stop: i128, step: i128) -> Source {
 
 static PLANNERS: LazyLock<Vec<Arc<dyn ExprPlanner>>> = LazyLock::new(|| {
     let mut planners = SessionStateDefaults::default_expr_planners();
-    planners.push(Arc::new(intrinsics::Operators));
+    planners.insert(0, Arc::new(intrinsics::Operators));
     planners
 });
+
+static RELATION_PLANNERS: LazyLock<[Arc<dyn RelationPlanner>; 1]> =
+    LazyLock::new(|| [Arc::new(relations::ColumnNames)]);
 
 type Found = datafusion::error::Result<Arc<dyn TableSource>>;
 
@@ -185,8 +181,12 @@ impl ContextProvider for Catalog<'_> {
         Ok(Arc::new(self.table_function(name, &args)?))
     }
 
-    fn create_cte_work_table(&self, _: &str, _: SchemaRef) -> Found {
-        Err(Error::unsupported("WITH RECURSIVE").into())
+    fn create_cte_work_table(&self, name: &str, schema: SchemaRef) -> Found {
+        Ok(Arc::new(Source { schema, kind: SourceKind::LastRound(name.to_owned()) }))
+    }
+
+    fn get_relation_planners(&self) -> &[Arc<dyn RelationPlanner>] {
+        &*RELATION_PLANNERS
     }
 
     fn get_expr_planners(&self) -> &[Arc<dyn ExprPlanner>] {
@@ -206,7 +206,7 @@ impl ContextProvider for Catalog<'_> {
     }
 
     fn get_aggregate_meta(&self, name: &str) -> Option<Arc<AggregateUDF>> {
-        LIBRARY.aggregates.get(name).cloned()
+        intrinsics::aggregate(name).or_else(|| LIBRARY.aggregates.get(name).cloned())
     }
 
     fn get_window_meta(&self, name: &str) -> Option<Arc<WindowUDF>> {

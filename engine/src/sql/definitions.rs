@@ -6,15 +6,13 @@
 use std::ops::ControlFlow;
 
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
-use datafusion::sql::sqlparser::ast::{
-    self, Expr, VisitMut, visit_expressions, visit_expressions_mut,
-};
+use datafusion::sql::sqlparser::ast::{self, Expr, visit_expressions};
 use penstock_storage::{Change, DefinitionKind as Kind, DefinitionName};
 
 use super::catalog::SCHEMA;
-use super::respell::{self, lone_call};
+use super::syntax::{cast, has_subquery, lone_call, substitute};
 use super::type_names::column_type;
-use super::{Binder, Command, intrinsics, names, parse};
+use super::{Binder, Command, intrinsics, names, parse, respell};
 use crate::borrowed::library::LIBRARY;
 use crate::plan::TableRef;
 use crate::{Error, Result};
@@ -186,7 +184,7 @@ fn expand(binder: Binder, function: ast::CreateFunction, args: Vec<Expr>) -> Res
     let typed: Vec<Expr> = args
         .into_iter()
         .zip(parameters)
-        .map(|(arg, parameter)| respell::cast(arg, parameter.data_type))
+        .map(|(arg, parameter)| cast(arg, parameter.data_type))
         .collect();
     substitute(&mut body, &names, &typed);
 
@@ -201,7 +199,7 @@ fn expand(binder: Binder, function: ast::CreateFunction, args: Vec<Expr>) -> Res
             limit: MAX_EXPANSION,
         });
     }
-    Ok(respell::cast(body, result))
+    Ok(cast(body, result))
 }
 
 /// The expression of `AS $$ SELECT expression $$` or of `RETURN expression`.
@@ -231,30 +229,7 @@ fn body(written: Option<ast::CreateFunctionBody>) -> Result<Expr> {
         _ => return Err(unsupported()),
     };
     // A subquery's columns could be taken for parameters.
-    let find_subquery = |part: &Expr| match part {
-        Expr::Subquery(_) | Expr::Exists { .. } | Expr::InSubquery { .. } => ControlFlow::Break(()),
-        _ => ControlFlow::Continue(()),
-    };
-    if visit_expressions(&value, find_subquery).is_break() { Err(unsupported()) } else { Ok(value) }
-}
-
-/// Puts each of `values` wherever the tree has its name, or `$` and its position.
-fn substitute(tree: &mut impl VisitMut, names: &[String], values: &[Expr]) {
-    let _ = visit_expressions_mut(tree, |part| {
-        let position = match &*part {
-            Expr::Identifier(word) => {
-                names.iter().position(|name| *name == names::identifier(word))
-            }
-            Expr::Value(ast::ValueWithSpan { value: ast::Value::Placeholder(mark), .. }) => mark
-                .strip_prefix('$')
-                .and_then(|number| number.parse::<usize>().ok()?.checked_sub(1)),
-            _ => None,
-        };
-        if let Some(value) = position.and_then(|position| values.get(position)) {
-            *part = value.clone();
-        }
-        ControlFlow::<()>::Continue(())
-    });
+    if has_subquery(&value) { Err(unsupported()) } else { Ok(value) }
 }
 
 pub fn saved_query<'a>(binder: Binder<'a>, name: &str) -> Result<&'a str> {

@@ -8,13 +8,14 @@ mod convert;
 mod ddl;
 mod definitions;
 mod intrinsics;
-mod names;
+pub mod names;
 mod parse;
+mod relations;
 mod respell;
 mod rewrite;
-mod scopes;
 pub mod script;
 pub mod semantics;
+mod syntax;
 mod tokens;
 mod type_names;
 
@@ -80,6 +81,7 @@ impl Binder<'_> {
             query.with.is_none() && query.order_by.is_none() && query.limit_clause.is_none();
         if let (Some(target), ast::SetExpr::Values(values), true) =
             (target, query.body.as_mut(), is_bare)
+            && !syntax::has_subquery(values)
         {
             respell::respell(self, values)?;
             return convert::inserted_values(self, &values.rows, target);
@@ -89,6 +91,7 @@ impl Binder<'_> {
 
     /// Resolves a query's names.
     fn logical(self, mut query: Box<ast::Query>) -> Result<LogicalPlan> {
+        names::imply_sorted_aliases(&mut query);
         names::label_columns(&mut query);
         respell::respell(self, &mut query)?;
         match self

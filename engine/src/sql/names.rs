@@ -4,7 +4,7 @@
 //! with a suffix for planning and shown without it.
 
 use datafusion::sql::planner::IdentNormalizer;
-use datafusion::sql::sqlparser::ast::{Expr, Ident, Query, SelectItem, SetExpr};
+use datafusion::sql::sqlparser::ast::{Expr, Ident, OrderByKind, Query, SelectItem, SetExpr};
 use hashbrown::HashSet;
 
 /// No identifier can hold this.
@@ -16,6 +16,21 @@ pub fn identifier(ident: &Ident) -> String {
 
 pub fn shown(name: &str) -> String {
     name.split(SUFFIX_MARK).next().unwrap_or(name).to_owned()
+}
+
+/// A name that is [`shown`] as `name`, but differs from it.
+pub fn apart(name: &str, suffix: impl std::fmt::Display) -> String {
+    format!("{name}{SUFFIX_MARK}{suffix}")
+}
+
+/// ORDER BY can name a computed column of the result by its implied name.
+pub fn imply_sorted_aliases(query: &mut Query) {
+    let Some(OrderByKind::Expressions(keys)) = query.order_by.as_ref().map(|by| &by.kind) else {
+        return;
+    };
+    if keys.iter().any(|key| matches!(key.expr, Expr::Identifier(_))) {
+        imply_aliases(&mut query.body);
+    }
 }
 
 pub fn label_columns(query: &mut Query) {
@@ -76,7 +91,7 @@ fn label_items(items: &mut [SelectItem]) {
             _ => continue,
         };
         if !(keeps_name && taken.insert(name.clone())) {
-            let alias = Ident::with_quote('"', format!("{name}{SUFFIX_MARK}{position}"));
+            let alias = Ident::with_quote('"', apart(&name, position));
             *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias };
         }
     }
@@ -88,6 +103,16 @@ fn implied_name(expr: &Expr) -> String {
         Expr::CompoundIdentifier(parts) => parts.last(),
         Expr::Function(call) => call.name.0.last().and_then(|part| part.as_ident()),
         Expr::Nested(inner) | Expr::Cast { expr: inner, .. } => return implied_name(inner),
+        Expr::Subquery(query)
+            if let Some([item]) = query.body.as_select().map(|own| own.projection.as_slice()) =>
+        {
+            match item {
+                SelectItem::ExprWithAlias { alias, .. } => Some(alias),
+                SelectItem::UnnamedExpr(value) => return implied_name(value),
+                _ => None,
+            }
+        }
+        Expr::Array(_) => return "array".to_owned(),
         Expr::Case { .. } => return "case".to_owned(),
         Expr::Extract { .. } => return "extract".to_owned(),
         Expr::Substring { .. } => return "substring".to_owned(),

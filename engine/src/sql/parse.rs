@@ -93,7 +93,7 @@ fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
     use Keyword::{EXCEPT, INTERSECT, JOIN, UNION};
     // The operators since the last comma, and the same for each enclosing parenthesis.
     let (mut chain, mut enclosing) = (0, Vec::new());
-    let mut relations = 0;
+    let (mut relations, mut cases, mut negations) = (0, 0_usize, 0);
     for token in tokens {
         match (&token.token, keyword(token)) {
             (Token::LParen, _) => enclosing.push(std::mem::take(&mut chain)),
@@ -109,12 +109,26 @@ fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
             ) => {}
             _ => chain += 1,
         }
+        // The parser takes these words for names when it runs out of depth, and then fails oddly.
+        negations = if keyword(token) == Keyword::NOT { negations + 1 } else { 0 };
+        match keyword(token) {
+            Keyword::CASE => cases += 1,
+            Keyword::END => cases = cases.saturating_sub(1),
+            _ => {}
+        }
+        if enclosing.len() + cases + negations > MAX_NESTING {
+            return Err(syntax_error(ParserError::RecursionLimitExceeded));
+        }
         if chain > MAX_CHAIN {
             return Err(Error::PastLimit { what: "a chain of operators", limit: MAX_CHAIN });
         }
     }
-    if relations > MAX_RELATIONS {
-        let what = "the number of joins and set operations";
+    check_relations(relations)
+}
+
+pub fn check_relations(count: usize) -> Result<()> {
+    if count > MAX_RELATIONS {
+        let what = "the number of joins, set operations or CTEs";
         return Err(Error::PastLimit { what, limit: MAX_RELATIONS });
     }
     Ok(())

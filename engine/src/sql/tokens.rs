@@ -38,6 +38,17 @@ pub fn respell(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
             {
                 vec![word("VARCHAR")]
             }
+            Token::Word(_)
+                if is(0, &["isnull"]) && *token_at(1) != Token::LParen && !is(-1, &["as"]) =>
+            {
+                vec![word("IS"), word("NULL")]
+            }
+            Token::Word(_) if is(0, &["from"]) && is(-1, &["leading", "trailing", "both"]) => {
+                vec![Token::SingleQuotedString(" ".to_owned()), word("FROM")]
+            }
+            Token::Word(_) if is(0, &["current_schema"]) && *token_at(1) != Token::LParen => {
+                vec![token.token.clone(), Token::LParen, Token::RParen]
+            }
             Token::Word(_) if is(0, &["nchar"]) => vec![word("CHAR")],
             Token::Word(_) if is(0, &["national"]) && is(1, &["char", "character"]) => Vec::new(),
             // Join hints. The optimiser chooses by itself.

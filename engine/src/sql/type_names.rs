@@ -12,6 +12,8 @@ use crate::{Error, Result};
 
 /// The key under which a cast's field carries the `n` of `TEXT(n)`.
 const MAX_CHARS: &str = "max_chars";
+/// Likewise that of `TIMESTAMP(n)`.
+const FRACTION_DIGITS: &str = "fraction_digits";
 
 pub fn column_type(written: &DataType) -> Result<ColumnType> {
     use DataType as Sql;
@@ -36,9 +38,9 @@ pub fn column_type(written: &DataType) -> Result<ColumnType> {
         | Sql::CharVarying(length)
         | Sql::CharacterVarying(length) => text(length.as_ref())?,
         Sql::Date => ColumnType::Date,
-        Sql::Timestamp(None | Some(6), zone) if zoned(zone) => ColumnType::TimestampTz,
-        Sql::Timestamp(None | Some(6), _) | Sql::Datetime(None | Some(6)) => ColumnType::Timestamp,
-        Sql::Time(None | Some(6), zone) if !zoned(zone) => ColumnType::Time,
+        Sql::Timestamp(_, zone) if zoned(zone) => ColumnType::TimestampTz,
+        Sql::Timestamp(..) | Sql::Datetime(_) => ColumnType::Timestamp,
+        Sql::Time(_, zone) if !zoned(zone) => ColumnType::Time,
         Sql::Interval { fields: None, precision: None } => ColumnType::Interval,
         Sql::Bytea | Sql::Binary(_) | Sql::Varbinary(_) => ColumnType::Bytea,
         Sql::Uuid => ColumnType::Uuid,
@@ -87,6 +89,10 @@ pub fn max_chars(cast_to: &Field) -> Option<u32> {
     cast_to.metadata().get(MAX_CHARS)?.parse().ok()
 }
 
+pub fn fraction_digits(cast_to: &Field) -> Option<u8> {
+    cast_to.metadata().get(FRACTION_DIGITS)?.parse().ok()
+}
+
 /// Gives the types in casts the meaning that they have in `CREATE TABLE`.
 #[derive(Debug)]
 pub struct TypeNames;
@@ -97,6 +103,12 @@ impl TypePlanner for TypeNames {
         let mut field = Field::new("", types::of_column(column_type), true);
         if let ColumnType::Text { max_chars: Some(max_chars) } = column_type {
             field = field.with_metadata([(MAX_CHARS.to_owned(), max_chars.to_string())]);
+        }
+        if let DataType::Timestamp(Some(digits @ ..6), _)
+        | DataType::Datetime(Some(digits @ ..6))
+        | DataType::Time(Some(digits @ ..6), _) = written
+        {
+            field = field.with_metadata([(FRACTION_DIGITS.to_owned(), digits.to_string())]);
         }
         Ok(Some(Arc::new(field)))
     }

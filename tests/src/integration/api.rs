@@ -5,7 +5,7 @@ use std::sync::Arc;
 use penstock::arrow::array::{Int64Array, RecordBatch, RecordBatchIterator};
 use penstock::arrow::datatypes::DataType;
 use penstock::{BatchSource, Database, Error};
-use penstock_tests::{CPU, GPU, connect, query, settings, texts};
+use penstock_tests::{CPU, GPU, connect, query, settings};
 
 const ENDLESS: &str = "generate_series(1, 9000000000000000000) AS g(i)";
 
@@ -90,6 +90,19 @@ fn a_running_statement_can_be_watched_and_cancelled_from_another_thread() {
 }
 
 #[test]
+fn an_endless_recursion_can_be_cancelled() {
+    for device in [CPU, GPU] {
+        let mut connection = connect(device);
+        let canceller = connection.canceller();
+        let endless = "WITH RECURSIVE r(n) AS (SELECT 0 UNION ALL SELECT 1 - n FROM r)";
+        let mut rows = connection.query(&format!("{endless} SELECT n FROM r")).unwrap();
+        assert!(rows.by_ref().take(5).all(|batch| batch.is_ok()));
+        canceller.cancel();
+        assert!(matches!(rows.find_map(Result::err), Some(Error::Cancelled)));
+    }
+}
+
+#[test]
 fn connections_write_and_read_at_once_and_see_only_whole_commits() {
     let database = Database::temporary(settings(&[("chunkRows", "40")])).unwrap();
     database.connect().execute("CREATE TABLE t (i BIGINT)").unwrap();
@@ -164,18 +177,4 @@ fn auto_leaves_a_software_adapter_and_a_small_query_alone() {
         )
         .unwrap();
     assert!(connection.gpu().is_none_or(|(adapter, _)| !adapter.software));
-}
-
-#[test]
-fn long_statements_run_up_to_the_limits_and_are_refused_past_them() {
-    for device in [CPU, GPU] {
-        let mut connection = connect(device);
-        connection.execute("CREATE TABLE t AS SELECT 1 AS n").unwrap();
-        let chain = |terms: usize| format!("SELECT {} FROM t", vec!["n"; terms].join(" + "));
-        assert_eq!(query(&mut connection, &chain(500)), [["500"]]);
-        let nested = format!("SELECT {}1{}", "(".repeat(5000), ")".repeat(5000));
-        for sql in [chain(50_000), nested, vec!["SELECT 1"; 5000].join(" UNION ALL ")] {
-            assert!(matches!(connection.query(&sql).and_then(texts), Err(Error::PastLimit { .. })));
-        }
-    }
 }

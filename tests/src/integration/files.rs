@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use penstock::arrow::array::{
     ArrayRef, Date32Array, DictionaryArray, Int8Array, Int32Array, LargeStringArray, ListArray,
-    RecordBatch, StringArray, TimestampNanosecondArray, UInt64Array,
+    RecordBatch, StringArray, StructArray, TimestampNanosecondArray, UInt64Array,
 };
 use penstock::arrow::datatypes::{Int8Type, Int32Type};
 use penstock::parquet::arrow::ArrowWriter;
@@ -54,7 +54,7 @@ fn the_types_that_files_bring_widen_and_round() {
         let (mut connection, file) = (connect(device), path.display());
         assert_eq!(
             query(&mut connection, &format!("SELECT list, tiny FROM '{file}' WHERE huge > 1")),
-            [["[1, 2]", "-128"]]
+            [["{1,2}", "-128"]]
         );
         let error =
             connection.execute(&format!("CREATE TABLE t AS SELECT * FROM '{file}'")).unwrap_err();
@@ -124,5 +124,30 @@ fn a_bad_file_is_named_and_nothing_is_loaded() {
             assert!(error.to_string().contains(cause), "{error}");
             assert!(connection.execute("SELECT * FROM t").is_err());
         }
+    }
+}
+
+#[test]
+fn lists_and_structs_are_taken_apart() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("nested.parquet");
+    let lists = [Some(vec![Some(-1), None, Some(3)]), None, Some(Vec::new())];
+    let lists: ArrayRef = Arc::new(ListArray::from_iter_primitive::<Int8Type, _, _>(lists));
+    let point = StructArray::try_from(vec![("x", ints(&[7, 8, 9])), ("path", lists.clone())]);
+    write(&path, vec![("steps", lists), ("point", Arc::new(point.unwrap()))]);
+    let file = format!("'{}' AS f", path.display());
+    for device in [CPU, GPU] {
+        let mut connection = connect(device);
+        let parts = "point.x, steps[1], f.point.path[3], cardinality(steps), 3 = ANY (steps)";
+        assert_eq!(
+            query(&mut connection, &format!("SELECT {parts} FROM {file} ORDER BY (point).x")),
+            [
+                ["7", "-1", "3", "3", "true"],
+                ["8", "NULL", "NULL", "NULL", "NULL"],
+                ["9", "NULL", "NULL", "0", "false"]
+            ]
+        );
+        let items = format!("SELECT count(*), sum(step * point.x) FROM {file}, unnest(steps) step");
+        assert_eq!(query(&mut connection, &items), [["3", "14"]]);
     }
 }

@@ -3,6 +3,7 @@
 mod api;
 mod files;
 mod gpu;
+mod limits;
 mod node_info;
 mod random;
 mod spooling;

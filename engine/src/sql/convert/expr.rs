@@ -10,12 +10,14 @@ use crate::borrowed::library::LIBRARY;
 use crate::exec::carrier;
 use crate::plan::types::{self, MAX_PRECISION, power_of_ten};
 use crate::plan::{Comparison, Expr, Facts, Field, Value};
-use crate::sql::intrinsics::Intrinsic;
+use crate::sql::intrinsics::{Intrinsic, arguments_of};
 use crate::sql::semantics::arithmetic::{self, borrowed_operator, negative};
-use crate::sql::semantics::builtins::HIGH_SELECTIVITY;
-use crate::sql::semantics::cast::{cast, condition, lenient_cast, limit_length, unify};
+use crate::sql::semantics::builtins::{HIGH_SELECTIVITY, UNTYPED};
+use crate::sql::semantics::cast::{
+    cast, condition, lenient_cast, limit_fraction, limit_length, unify,
+};
 use crate::sql::semantics::compare::{self, compare, in_list, not_distinct};
-use crate::sql::semantics::{constant, fold, function};
+use crate::sql::semantics::{constant, fold, function, patterns};
 use crate::sql::type_names;
 use crate::{Error, Result};
 
@@ -89,6 +91,9 @@ impl Converter<'_> {
 
     fn operation(&mut self, expr: &logical::Expr, scope: Scope) -> Result<Expr> {
         use logical::Expr as Sql;
+        if let Some((_, value)) = self.settled.iter().find(|(known, _)| known == expr) {
+            return Ok(value.clone());
+        }
         let mut part = |expr: &logical::Expr| self.part(expr, scope);
         let is = |value: bool, operand: Expr| {
             let operand = condition(operand)?;
@@ -97,6 +102,8 @@ impl Converter<'_> {
         };
         let negated_if = |negated: bool, test: Expr| if negated { test.negate() } else { test };
         Ok(match expr {
+            // DataFusion's own cast, which `untyped` is there to ward off.
+            Sql::Cast(own) if let Some([value]) = arguments_of(UNTYPED, &own.expr) => part(value)?,
             Sql::Alias(alias) => part(&alias.expr)?,
             Sql::Column(column) => scope.columns[scope.schema.index_of_column(column)?].expr(),
             Sql::Literal(scalar, _) => literal(scalar)?,
@@ -147,13 +154,23 @@ impl Converter<'_> {
             }
             Sql::Cast(written) => {
                 let to = types::canonical(written.field.data_type());
-                limit_length(
-                    cast(part(&written.expr)?, &to)?,
-                    type_names::max_chars(&written.field),
-                )
+                let value = cast(part(&written.expr)?, &to)?;
+                let value = limit_length(value, type_names::max_chars(&written.field));
+                limit_fraction(value, type_names::fraction_digits(&written.field))
             }
             Sql::TryCast(written) if type_names::max_chars(&written.field).is_none() => {
-                lenient_cast(part(&written.expr)?, &types::canonical(written.field.data_type()))?
+                let to = types::canonical(written.field.data_type());
+                let value = lenient_cast(part(&written.expr)?, &to)?;
+                limit_fraction(value, type_names::fraction_digits(&written.field))
+            }
+            Sql::TryCast(written) => {
+                let text = cast(part(&written.expr)?, &types::TEXT)?;
+                let most = Expr::integer(type_names::max_chars(&written.field).unwrap_or(0).into());
+                let chars = function::library_call("character_length", vec![text.clone()])?;
+                Expr::case(
+                    [(chars.compare(Comparison::LessOrEqual, most), text)],
+                    Expr::null(types::TEXT),
+                )
             }
             Sql::ScalarFunction(call) => {
                 let args = call.args.iter().map(part).collect::<Result<_>>()?;
@@ -161,11 +178,14 @@ impl Converter<'_> {
             }
             Sql::ScalarSubquery(subquery) => self.scalar_subquery(subquery, scope)?,
             Sql::Exists(exists) => {
-                negated_if(exists.negated, self.has_match(&exists.subquery, None, scope)?)
+                negated_if(exists.negated, self.has_match(&exists.subquery, Vec::new(), scope)?)
             }
             Sql::InSubquery(test) => {
-                let needle = part(&test.expr)?;
-                negated_if(test.negated, self.has_match(&test.subquery, Some(needle), scope)?)
+                let is_row = test.subquery.subquery.schema().fields().len() > 1;
+                let row = arguments_of("struct", &test.expr).filter(|_| is_row);
+                let needles = row.unwrap_or(std::slice::from_ref(&test.expr));
+                let needles = needles.iter().map(part).collect::<Result<_>>()?;
+                negated_if(test.negated, self.has_match(&test.subquery, needles, scope)?)
             }
             Sql::OuterReferenceColumn(_, column)
                 if let Some(outer) = self.outer_column(column, scope) =>
@@ -178,7 +198,7 @@ impl Converter<'_> {
 
     fn call(&mut self, function: &logical::ScalarUDF, args: Vec<Expr>) -> Result<Expr> {
         if let Some(intrinsic) = Intrinsic::of(function) {
-            return intrinsic.apply(&args);
+            return intrinsic.apply(args);
         }
         // `now` and its kin have no body: they become the statement's start.
         if args.is_empty() && function.signature().volatility == Volatility::Stable {
@@ -222,8 +242,11 @@ fn operator(operator: Operator, left: Expr, right: Expr) -> Result<Expr> {
         Operator::ILikeMatch => function::like(left, right, None, true),
         Operator::NotLikeMatch => Ok(function::like(left, right, None, false)?.negate()),
         Operator::NotILikeMatch => Ok(function::like(left, right, None, true)?.negate()),
-        Operator::StringConcat if left.data_type != DataType::BinaryView => {
-            borrowed_operator(operator, cast(left, &types::TEXT)?, cast(right, &types::TEXT)?)
+        Operator::RegexMatch
+        | Operator::RegexIMatch
+        | Operator::RegexNotMatch
+        | Operator::RegexNotIMatch => {
+            borrowed_operator(operator, left, patterns::regex(&right, None)?)
         }
         _ => borrowed_operator(operator, left, right),
     }
@@ -232,10 +255,11 @@ fn operator(operator: Operator, left: Expr, right: Expr) -> Result<Expr> {
 fn describe(expr: &logical::Expr) -> String {
     use logical::Expr as Sql;
     match expr {
-        Sql::OuterReferenceColumn(..) => "a column of the outer query in this place",
+        Sql::OuterReferenceColumn(_, column) => {
+            return format!("reading \"{}\" in this place", column.flat_name());
+        }
         Sql::SetComparison(_) => "ANY or ALL in this place",
-        Sql::SimilarTo(_) => "SIMILAR TO",
-        Sql::TryCast(_) => "TRY_CAST to a TEXT with a length",
+        Sql::Unnest(_) => "UNNEST or generate_series in this place",
         Sql::Placeholder(_) => "a parameter such as $1",
         Sql::AggregateFunction(_) => "an aggregate function in this place",
         Sql::WindowFunction(_) => "a window function in this place",

@@ -1,12 +1,14 @@
 //! Joins, and the set operations that DataFusion writes as joins.
 
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, JoinType, NullEquality};
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{self as logical, LogicalPlan, Operator};
 
-use super::subquery::{join_on, same_domain};
+use super::subquery::{join_on, references, same_domain};
 use super::{Converter, MAX_ROWS, Relation, Scope};
 use crate::plan::{Comparison, Expr, Field, JoinKey, JoinKind};
+use crate::sql::rewrite::subquery_of;
 use crate::sql::semantics::cast::condition;
 use crate::sql::semantics::compare::{compare, key_pair, keys_equal, not_distinct};
 use crate::sql::semantics::fold;
@@ -14,7 +16,33 @@ use crate::{Error, Result};
 
 impl Converter<'_> {
     pub(super) fn join(&mut self, step: &LogicalPlan, join: &logical::Join) -> Result<Relation> {
-        let (mut left, mut right) = (self.relation(&join.left)?, self.relation(&join.right)?);
+        let nulls_match = join.null_equality == NullEquality::NullEqualsNull;
+        let mut conditions = Vec::new();
+        let (mut left, mut right) = if let Some(lateral) = lateral(&join.right) {
+            let mut left = self.relation(&join.left)?;
+            if self.any_reads_outer(&lateral.subquery)? || self.reads_outer(step)? {
+                left = self.dependent(left)?;
+            }
+            match join.join_type {
+                JoinType::Inner if has_no_source(&lateral.subquery) => {
+                    let rows = self.extend(left, &join.left, lateral)?;
+                    let tests = self.exprs(join.filter.as_slice(), rows.scope(step))?;
+                    let tests = tests.into_iter().map(condition).collect::<Result<Vec<_>>>()?;
+                    let tests = Expr::all_of(tests).into_conjuncts();
+                    return Ok(rows.map_node(|node| self.attach(node).filter(tests)));
+                }
+                JoinType::Inner | JoinType::Left => {}
+                _ => return Err(Error::invalid("LATERAL takes an inner or a left join")),
+            }
+            let (mut right, outer_values) = self.subquery(lateral, left.scope(&join.left))?;
+            conditions.push(same_domain(&outer_values, &std::mem::take(&mut right.domain))?);
+            (left, right)
+        } else if nulls_match {
+            let mut sides = self.terms(&[&join.left, &join.right])?;
+            (sides.swap_remove(0), sides.swap_remove(0))
+        } else {
+            (self.relation(&join.left)?, self.relation(&join.right)?)
+        };
         // In a correlated subquery, the side whose rows are kept says which outer values they are for.
         let is_flipped = is_flipped(join.join_type);
         if !left.domain.is_empty() || !right.domain.is_empty() || self.reads_outer(step)? {
@@ -27,8 +55,9 @@ impl Converter<'_> {
             }
         }
         let domain = if is_flipped { &right.domain } else { &left.domain }.clone();
-        let nulls_match = join.null_equality == NullEquality::NullEqualsNull;
-        let mut conditions = vec![same_domain(&left.domain, &right.domain)?];
+        let settled;
+        ([left, right], settled) = self.settle_subqueries(step, join, [left, right])?;
+        conditions.push(same_domain(&left.domain, &right.domain)?);
         for (left_key, right_key) in &join.on {
             let left_key = self.expr(left_key, left.scope(&join.left))?;
             let right_key = self.expr(right_key, right.scope(&join.right))?;
@@ -51,6 +80,7 @@ impl Converter<'_> {
         let scope = Scope { schema: &schema, columns: &columns, domain: &domain, rows: None };
         let mut written = join.filter.iter().flat_map(split_conjunction);
         let mut keys = Vec::new();
+        self.settled = settled;
         if join.null_aware {
             for test in written.by_ref().take(join.null_aware_value_keys.max(1)) {
                 keys.push(self.in_key(test, scope)?);
@@ -59,12 +89,7 @@ impl Converter<'_> {
         for test in written {
             conditions.push(condition(self.expr(test, scope)?)?);
         }
-        let mut needles = self.subqueries.iter().flat_map(|(_, join)| &join.keys);
-        if needles.any(|needle| !needle.probe.is_over(&left.node)) {
-            return Err(Error::unsupported(
-                "IN over a subquery in a join's ON, for a column of its right side,",
-            ));
-        }
+        self.settled.clear();
         left.node = self.attach(left.node);
         if keys.iter().any(|key| !key.probe.is_over(&left.node) || !key.build.is_over(&right.node))
         {
@@ -77,6 +102,49 @@ impl Converter<'_> {
             }
         }
         self.finish_join(join.join_type, [left, right], keys, Expr::all_of(conditions))
+    }
+
+    /// Gives each subquery of the join's ON to the side that it reads, and returns their values.
+    #[expect(clippy::type_complexity, reason = "the second part is `Converter::settled`")]
+    fn settle_subqueries(
+        &mut self,
+        step: &LogicalPlan,
+        join: &logical::Join,
+        [mut left, mut right]: [Relation; 2],
+    ) -> Result<([Relation; 2], Vec<(logical::Expr, Expr)>)> {
+        let mut found = Vec::new();
+        if let Some(filter) = &join.filter {
+            filter.apply(|part| {
+                let Some(subquery) = subquery_of(part) else {
+                    return Ok(TreeNodeRecursion::Continue);
+                };
+                found.push((part, subquery));
+                Ok(TreeNodeRecursion::Jump)
+            })?;
+        }
+        let mut settled = Vec::new();
+        for (written, subquery) in found {
+            let mut read = references(subquery)?;
+            read.extend(written.column_refs().into_iter().cloned());
+            let reads = |side: &LogicalPlan| read.iter().any(|own| side.schema().has_column(own));
+            let mut give = |mut side: Relation, plan: &LogicalPlan| {
+                if self.reads_outer(step)? {
+                    side = self.dependent(side)?;
+                }
+                settled.push((written.clone(), self.expr(written, side.scope(plan))?));
+                Ok::<_, Error>(side.map_node(|node| self.attach(node)))
+            };
+            match (reads(&join.left), reads(&join.right)) {
+                (_, false) => left = give(left, &join.left)?,
+                (false, true) => right = give(right, &join.right)?,
+                (true, true) => {
+                    return Err(Error::unsupported(
+                        "a subquery in an outer join's ON that reads both of its sides",
+                    ));
+                }
+            }
+        }
+        Ok(([left, right], settled))
     }
 
     fn in_key(&mut self, test: &logical::Expr, scope: Scope) -> Result<JoinKey> {
@@ -134,6 +202,24 @@ impl Converter<'_> {
             (_, None) => {}
         }
         Ok(Relation { node, columns, domain: left.domain, max_rows })
+    }
+}
+
+fn lateral(plan: &LogicalPlan) -> Option<&logical::Subquery> {
+    match plan {
+        LogicalPlan::SubqueryAlias(alias) => lateral(&alias.input),
+        LogicalPlan::Subquery(subquery) => Some(subquery),
+        _ => None,
+    }
+}
+
+/// Whether `plan` only computes, tests and unnests values, row by row.
+fn has_no_source(plan: &LogicalPlan) -> bool {
+    use LogicalPlan::{EmptyRelation, Filter, Projection, SubqueryAlias, Unnest};
+    match plan {
+        EmptyRelation(empty) => empty.produce_one_row,
+        Projection(_) | Filter(_) | Unnest(_) | SubqueryAlias(_) => has_no_source(plan.inputs()[0]),
+        _ => false,
     }
 }
 

@@ -3,12 +3,14 @@
 use std::any::Any;
 
 use datafusion::arrow::datatypes::DataType;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr as logical;
 use penstock_storage::{ColumnDef, Table};
 
 use super::{Converter, Relation};
 use crate::plan::{Expr, Facts, Field, Node, Op, Range, Scan, ScanSource, TableRef, Value, types};
 use crate::sql::catalog::{Source, SourceKind};
+use crate::sql::rewrite::subquery_of;
 use crate::sql::semantics::cast::unify;
 use crate::sql::semantics::{constant, fold};
 use crate::{Error, Result};
@@ -61,6 +63,7 @@ impl Converter<'_> {
                 )
             }
             SourceKind::View(plan) => self.relation(plan)?,
+            SourceKind::LastRound(name) => self.last_round(name)?,
             SourceKind::Files(files) => {
                 leaf(Op::Files(files.clone()), fields(&by_type), files.rows)
             }
@@ -88,6 +91,21 @@ impl Converter<'_> {
     }
 
     pub(super) fn values(&mut self, values: &logical::Values) -> Result<Relation> {
+        let varies = |part: &logical::Expr| {
+            Ok(subquery_of(part).is_some()
+                || matches!(part, logical::Expr::OuterReferenceColumn(..)))
+        };
+        if values.values.iter().flatten().any(|value| value.exists(varies).unwrap_or(true))
+            || values.schema.fields().iter().any(|column| column.data_type().is_nested())
+        {
+            let select = |row: &Vec<logical::Expr>| {
+                let named = row.iter().zip(values.schema.fields());
+                let items = named.map(|(value, column)| value.clone().alias(column.name()));
+                logical::LogicalPlanBuilder::empty(true).project(items)?.build()
+            };
+            let selects = values.values.iter().map(select).collect::<Result<Vec<_>, _>>()?;
+            return self.union(selects.iter());
+        }
         let mut rows = vec![Vec::new(); values.values.len()];
         for position in 0..values.schema.fields().len() {
             let column = values.values.iter().map(|row| self.closed_expr(&row[position]));
@@ -104,9 +122,6 @@ impl Converter<'_> {
         mut rows: Vec<Vec<Expr>>,
         names: Vec<String>,
     ) -> Result<Relation> {
-        if !self.subqueries.is_empty() {
-            return Err(Error::unsupported("a subquery in VALUES (write it as a SELECT)"));
-        }
         for value in rows.iter_mut().flatten().filter(|value| value.as_literal().is_none()) {
             let unsupported = || Error::unsupported(format!("{} in VALUES", value.data_type));
             *value =

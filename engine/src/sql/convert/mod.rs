@@ -7,8 +7,10 @@ mod expr;
 mod frame;
 mod join;
 mod leaf;
+mod recursive;
 mod reduce;
 mod subquery;
+mod union;
 mod window;
 
 use datafusion::arrow::datatypes::DataType;
@@ -20,10 +22,11 @@ use hashbrown::HashMap;
 use penstock_storage::{ColumnDef, ColumnType};
 
 pub use expr::literal;
+pub use reduce::MAX_GROUPING_SETS;
 
-use super::semantics::cast::{canonical, cast, common_type, condition, limit_length};
+use super::semantics::cast::{canonical, cast, condition, limit_length};
 use super::semantics::compare::{by_length, normalized};
-use super::semantics::{constant, fold};
+use super::semantics::{constant, fold, lists};
 use super::{Binder, Target};
 use crate::plan::{
     Expr, Facts, Field, Join, Node, Op, Plan, ResultColumn, SortKey, Value, Var, Vars, types,
@@ -68,6 +71,21 @@ struct Converter<'a> {
     sparse: Vec<Var>,
     /// The innermost last.
     correlations: Vec<subquery::Correlation>,
+    recursions: Vec<recursive::Recursion>,
+    /// The rows that a LATERAL subquery without a FROM extends.
+    lateral_rows: Option<Relation>,
+    /// The subqueries of a join's ON, whose columns one of its sides already has.
+    settled: Vec<(logical::Expr, Expr)>,
+    ties: Ties,
+}
+
+/// Which of several equal rows a LIMIT takes. It matters if the rows are computed twice.
+#[derive(Clone, Copy, PartialEq)]
+enum Ties {
+    Free,
+    MustBeBroken,
+    /// By sorting on every column.
+    Broken,
 }
 
 pub(super) fn plan(
@@ -77,7 +95,11 @@ pub(super) fn plan(
     target: Option<&Target>,
 ) -> Result<Plan> {
     let mut converter = Converter::new(binder);
-    let relation = converter.relation(logical)?;
+    let mut relation = converter.relation(logical)?;
+    if converter.ties == Ties::MustBeBroken {
+        converter.ties = Ties::Broken;
+        relation = converter.relation(logical)?;
+    }
     let values = relation.columns.iter().map(Field::expr);
     let named: Vec<(String, Expr)> = match target {
         Some(target) => column_names(target).zip(assign_row(values.collect(), target)?).collect(),
@@ -190,6 +212,10 @@ impl<'a> Converter<'a> {
             ctes: HashMap::new(),
             sparse: Vec::new(),
             correlations: Vec::new(),
+            recursions: Vec::new(),
+            lateral_rows: None,
+            settled: Vec::new(),
+            ties: Ties::Free,
         }
     }
 
@@ -223,7 +249,9 @@ impl<'a> Converter<'a> {
         match plan {
             LogicalPlan::TableScan(scan) => self.scan(scan),
             LogicalPlan::Values(values) => self.values(values),
-            LogicalPlan::EmptyRelation(empty) => Ok(self.empty(empty)),
+            LogicalPlan::EmptyRelation(empty) => {
+                Ok(self.lateral_rows.take().unwrap_or_else(|| self.empty(empty)))
+            }
             LogicalPlan::SubqueryAlias(alias) => self.relation(&alias.input),
             LogicalPlan::Projection(projection) => {
                 let input = self.input_of(plan, &projection.input)?;
@@ -243,27 +271,23 @@ impl<'a> Converter<'a> {
             LogicalPlan::Window(window) => self.window(plan, window),
             LogicalPlan::Sort(sort) => {
                 let input = self.input_of(plan, &sort.input)?;
-                let mut computed = Vec::new();
-                let keys = self.sort_keys(&sort.expr, input.scope(&sort.input), &mut computed)?;
-                let sorted =
-                    Op::Sort { keys: keys.into_iter().map(|(key, _)| key).collect(), limit: None };
-                Ok(input.map_node(|node| self.attach(node).transform(computed).under(sorted)))
+                self.sorted(input, &sort.input, &sort.expr)
             }
             LogicalPlan::Limit(limit) => {
                 let skip = self.row_count(limit.skip.as_deref())?.unwrap_or(0);
                 let fetch = self.row_count(limit.fetch.as_deref())?;
                 let mut top = self.relation(&limit.input)?;
+                if self.ties == Ties::Broken && !is_sorted(&limit.input) {
+                    top = self.sorted(top, &limit.input, &[])?;
+                }
                 if !top.domain.is_empty() {
                     return Ok(self.top_of_each(top, skip, fetch));
                 }
                 top.max_rows = fetch.map_or(top.max_rows, |fetch| top.max_rows.min(fetch.into()));
                 Ok(top.map_node(|node| node.under(Op::Top { skip, fetch })))
             }
-            LogicalPlan::Union(union) => {
-                let mut inputs = Vec::new();
-                self.union_inputs(union, &mut inputs)?;
-                self.union_all(inputs)
-            }
+            LogicalPlan::Union(union) => self.union(union.inputs.iter().map(AsRef::as_ref)),
+            LogicalPlan::RecursiveQuery(query) => self.recursive(query),
             LogicalPlan::MaterializedCte(MaterializedCtePlan::Cte(cte)) => {
                 self.ctes.insert(cte.id.as_u64(), cte.cte.as_ref().clone());
                 self.relation(&cte.continuation)
@@ -273,8 +297,9 @@ impl<'a> Converter<'a> {
             {
                 self.relation(&cte)
             }
-            LogicalPlan::Subquery(_) => Err(Error::unsupported("this form of LATERAL subquery")),
-            LogicalPlan::Unnest(_) => Err(Error::unsupported("UNNEST")),
+            // LATERAL, first in its FROM, where it can read only an enclosing query.
+            LogicalPlan::Subquery(lateral) => self.relation(&lateral.subquery),
+            LogicalPlan::Unnest(unnest) => self.unnest(unnest),
             LogicalPlan::AsOfJoin(_) => Err(Error::unsupported("ASOF JOIN")),
             other => Err(Error::unsupported(format!("the query step {}", other.display()))),
         }
@@ -310,6 +335,45 @@ impl<'a> Converter<'a> {
         self.subqueries.drain(..).fold(node, |rows, (subquery, join)| rows.join(subquery, join))
     }
 
+    fn sorted(
+        &mut self,
+        input: Relation,
+        plan: &LogicalPlan,
+        order: &[logical::SortExpr],
+    ) -> Result<Relation> {
+        let mut order = order.to_vec();
+        if self.ties == Ties::Broken {
+            let key = |column| logical::Expr::Column(column).sort(true, false);
+            order.extend(plan.schema().columns().into_iter().map(key));
+        }
+        let mut computed = Vec::new();
+        let keys = self.sort_keys(&order, input.scope(plan), &mut computed)?;
+        let sorted = Op::Sort { keys: keys.into_iter().map(|(key, _)| key).collect(), limit: None };
+        Ok(input.map_node(|node| self.attach(node).transform(computed).under(sorted)))
+    }
+
+    fn unnest(&mut self, unnest: &logical::Unnest) -> Result<Relation> {
+        if !unnest.struct_type_columns.is_empty()
+            || unnest.list_type_columns.iter().any(|(_, list)| list.depth != 1)
+        {
+            return Err(Error::unsupported("UNNEST of a struct, or within another UNNEST,"));
+        }
+        let mut input = self.relation(&unnest.input)?;
+        let (mut lists, mut items) = (Vec::new(), Vec::new());
+        for (position, _) in &unnest.list_type_columns {
+            let (list, data_type) = lists::list(&input.columns[*position].expr())?;
+            let list = self.column_of("list".to_owned(), list, &mut lists);
+            let facts = Facts::of_type(&data_type, true);
+            let item = Field { var: self.vars.fresh(), name: "item".to_owned(), data_type, facts };
+            input.columns[*position] = item.clone();
+            items.push((item, list.var));
+        }
+        let op = Op::Unnest(items.iter().map(|(item, list)| (item.var, *list)).collect());
+        let mut node = input.node.transform(lists).under(op);
+        node.output.extend(items.into_iter().map(|(item, _)| item));
+        Ok(Relation { node, max_rows: MAX_ROWS, ..input })
+    }
+
     fn sort_keys(
         &mut self,
         order: &[logical::SortExpr],
@@ -335,51 +399,11 @@ impl<'a> Converter<'a> {
             _ => Ok(None),
         }
     }
+}
 
-    fn union_inputs(&mut self, union: &logical::Union, inputs: &mut Vec<Relation>) -> Result<()> {
-        for input in &union.inputs {
-            match input.as_ref() {
-                LogicalPlan::Union(nested) => self.union_inputs(nested, inputs)?,
-                other => inputs.push(self.relation(other)?),
-            }
-        }
-        Ok(())
-    }
-
-    fn union_all(&mut self, mut inputs: Vec<Relation>) -> Result<Relation> {
-        let domain_columns = inputs.iter().map(|input| input.domain.len()).max().unwrap_or(0);
-        if domain_columns > 0 {
-            inputs =
-                inputs.into_iter().map(|input| self.dependent(input)).collect::<Result<_>>()?;
-            inputs.iter_mut().for_each(|input| input.columns.append(&mut input.domain));
-        }
-        let max_rows = inputs.iter().map(|input| input.max_rows).sum::<i128>().min(MAX_ROWS);
-        let mut values: Vec<Vec<(String, Expr)>> = vec![Vec::new(); inputs.len()];
-        let mut output = Vec::new();
-        for (position, first) in inputs[0].columns.iter().enumerate() {
-            let mut fields = inputs.iter().map(|input| &input.columns[position]);
-            let data_type = fields
-                .try_fold(DataType::Null, |all, field| common_type(&all, &field.data_type))?;
-            let cast_field = |input: &Relation| cast(input.columns[position].expr(), &data_type);
-            let casts: Vec<Expr> = inputs.iter().map(cast_field).collect::<Result<_>>()?;
-            let facts = Facts::of_all(&data_type, casts.iter().map(|value| &value.facts));
-            for (row, value) in values.iter_mut().zip(casts) {
-                row.push((first.name.clone(), value));
-            }
-            output.push(Field {
-                var: self.vars.fresh(),
-                name: first.name.clone(),
-                data_type,
-                facts,
-            });
-        }
-        let (mut nodes, mut sources) = (Vec::new(), Vec::new());
-        for (input, values) in inputs.into_iter().zip(values) {
-            let projected = self.project(input, values);
-            sources.push(projected.columns.iter().map(|field| field.var).collect());
-            nodes.push(projected.node);
-        }
-        let node = Node::new(Op::UnionAll(sources), nodes, output.clone());
-        Ok(Relation::new(node, output, max_rows).ending_in_domain(domain_columns))
+fn is_sorted(plan: &LogicalPlan) -> bool {
+    match plan {
+        LogicalPlan::Projection(projection) => is_sorted(&projection.input),
+        other => matches!(other, LogicalPlan::Sort(_)),
     }
 }

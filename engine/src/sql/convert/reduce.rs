@@ -6,17 +6,21 @@ use datafusion::logical_expr::utils::{enumerate_grouping_sets, grouping_set_to_e
 
 use super::subquery::{join_on, padded, same_domain};
 use super::{Converter, MAX_ROWS, Relation, Scope};
-use crate::plan::{Aggregate, Expr, Field, JoinKind, Node, Op, Reduce};
+use crate::borrowed::library;
+use crate::plan::{Aggregate, Expr, Field, JoinKind, Node, Op, Reduce, types};
 use crate::sql::semantics::aggregate::{Aggregates, Written};
 use crate::sql::semantics::cast::condition;
-use crate::sql::semantics::compare::{from_key, key};
+use crate::sql::semantics::compare::{by_length, from_key, key};
 use crate::sql::semantics::fold;
 use crate::{Error, Result};
 
 /// Each grouping set reads the input once more.
-const MAX_GROUPING_SETS: usize = 256;
+pub const MAX_GROUPING_SETS: usize = 256;
 
 pub(super) fn reduce(input: Node, keys: Vec<(Field, Expr)>, aggregates: Vec<Aggregate>) -> Node {
+    if keys.is_empty() && aggregates.is_empty() {
+        return Node::new(Op::Values(vec![Vec::new()]), Vec::new(), Vec::new());
+    }
     let results = aggregates.iter().map(|aggregate| aggregate.result.clone());
     let output = keys.iter().map(|(field, _)| field.clone()).chain(results).collect();
     let keys = keys.into_iter().map(|(field, key)| (field.var, key)).collect();
@@ -80,12 +84,15 @@ impl Converter<'_> {
         }
         let scope = input.scope(&aggregate.input);
         let (mut grouped, domain) = self.group_keys(&input.domain);
-        let mut values = Vec::new();
+        let (mut values, mut intervals) = (Vec::new(), Vec::new());
         for (written, is_kept) in keys {
             let value = self.expr(written, scope)?;
             let data_type = value.data_type.clone();
             values.push(if *is_kept {
-                let key = fold(key(value));
+                if data_type == types::INTERVAL {
+                    intervals.push((values.len(), value.clone()));
+                }
+                let key = fold(key(by_length(value)));
                 let field = Field::of(self.vars.fresh(), written.schema_name().to_string(), &key);
                 let value = from_key(field.expr(), &data_type);
                 grouped.push((field, key));
@@ -98,6 +105,11 @@ impl Converter<'_> {
         let calls = aggregate.aggr_expr.iter().map(|call| self.written(call, scope));
         let calls: Vec<_> = calls.collect::<Result<_>>()?;
         let mut aggregates = Aggregates::new(&mut self.vars, input.max_rows, is_one_group);
+        // Intervals of one length form a group, which shows one of them as it was written.
+        for (position, interval) in intervals {
+            let any = Written { args: vec![interval], ..Written::default() };
+            values[position] = aggregates.call(library::aggregate("min")?, any)?;
+        }
         for (function, mut written) in calls {
             let kept = Expr::all_of([is_real.clone()].into_iter().chain(written.filter));
             written.filter = (kept.as_bool() != Some(true)).then_some(kept);
@@ -134,17 +146,22 @@ impl Converter<'_> {
         ))
     }
 
-    fn written<'e>(
+    fn written(
         &mut self,
-        call: &'e logical::Expr,
+        call: &logical::Expr,
         scope: Scope,
-    ) -> Result<(&'e logical::AggregateUDF, Written)> {
+    ) -> Result<(&'static logical::AggregateUDF, Written)> {
         let call = match call {
             logical::Expr::Alias(alias) => return self.written(&alias.expr, scope),
             logical::Expr::AggregateFunction(call) => call,
             other => return Err(Error::unsupported(format!("{other} as an aggregate"))),
         };
         let params = &call.params;
+        let read = || params.args.iter().chain(params.filter.as_deref());
+        if read().any(logical::Expr::contains_outer) && !read().any(logical::Expr::any_column_refs)
+        {
+            return Err(Error::unsupported("an aggregate of only outer columns in this place"));
+        }
         let mut order = Vec::new();
         for sort in &params.order_by {
             order.push((self.expr(&sort.expr, scope)?, (!sort.asc, sort.nulls_first)));
@@ -156,7 +173,7 @@ impl Converter<'_> {
             order,
             ignore_nulls: params.null_treatment == Some(NullTreatment::IgnoreNulls),
         };
-        Ok((&call.func, written))
+        Ok((library::aggregate(call.func.name())?, written))
     }
 
     pub(super) fn aggregate_filter(

@@ -10,11 +10,13 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{self as logical, LogicalPlan};
 
 use super::reduce::reduce;
-use super::{Converter, MAX_ROWS, Relation, Scope};
+use super::{Converter, MAX_ROWS, Relation, Scope, Ties};
 use crate::borrowed::library;
-use crate::plan::{Callee, Comparison, Expr, ExprOp, Field, Join, JoinKey, JoinKind, Node, Op};
+use crate::plan::{
+    Callee, Comparison, Expr, ExprOp, Field, Join, JoinKey, JoinKind, Node, Op, types,
+};
 use crate::sql::semantics::aggregate::{Aggregates, Written};
-use crate::sql::semantics::cast::canonical;
+use crate::sql::semantics::cast::{canonical, cast};
 use crate::sql::semantics::compare::{from_key, key, key_pair, not_distinct};
 use crate::sql::semantics::fold;
 use crate::{Error, Result};
@@ -45,12 +47,24 @@ fn add_references(
     plan.apply_subqueries(|subquery| subquery.apply(|step| add_references(step, references)))
 }
 
+/// The outer columns that any step of the subquery reads.
+pub(super) fn references(subquery: &logical::Subquery) -> Result<Vec<Column>> {
+    let mut references = Vec::new();
+    subquery.subquery.apply(|step| add_references(step, &mut references))?;
+    Ok(references)
+}
+
 /// The condition that two relations' rows belong to the same outer values.
 pub(super) fn same_domain(left: &[Field], right: &[Field]) -> Result<Expr> {
+    // As text, `1 day` stays apart from `24 hours`, and a list can be a join's key.
+    let exactly = |column: &Field| match &column.data_type {
+        own if *own == types::INTERVAL || own.is_nested() => cast(column.expr(), &types::TEXT),
+        _ => Ok(column.expr()),
+    };
     let tests = left
         .iter()
         .zip(right)
-        .map(|(left, right)| not_distinct(left.expr(), right.expr()).map(fold));
+        .map(|(left, right)| not_distinct(exactly(left)?, exactly(right)?).map(fold));
     Ok(Expr::all_of(tests.collect::<Result<Vec<_>>>()?))
 }
 
@@ -72,6 +86,11 @@ impl Converter<'_> {
             .maybe_index_of_column(column)
             .map(|position| scope.columns[position].clone());
         own.or_else(|| self.outer_column(column, scope))
+    }
+
+    /// Whether any step of `plan` may read the outer query.
+    pub(super) fn any_reads_outer(&self, plan: &LogicalPlan) -> Result<bool> {
+        Ok(plan.exists(|step| Ok(self.reads_outer(step)?))?)
     }
 
     /// Whether the step's own expressions may read the outer query.
@@ -114,19 +133,20 @@ impl Converter<'_> {
             outer = self.dependent(outer)?;
         }
         // The outer rows are computed again here, and must come out the same.
-        let mut is_repeatable = true;
+        let mut is_volatile = false;
         outer.node.walk(&mut |node| {
-            is_repeatable &= !matches!(node.op, Op::Top { .. })
-                && !node.exprs().into_iter().any(Expr::is_volatile);
+            is_volatile |= node.exprs().into_iter().any(Expr::is_volatile);
+            if matches!(node.op, Op::Top { .. }) && self.ties == Ties::Free {
+                self.ties = Ties::MustBeBroken;
+            }
         });
         let columns = correlation
             .references
             .iter()
             .map(|column| self.resolve(column, outer.scope(&correlation.outer)));
-        let Some(columns) = columns.collect::<Option<Vec<Field>>>().filter(|_| is_repeatable)
-        else {
+        let Some(columns) = columns.collect::<Option<Vec<Field>>>().filter(|_| !is_volatile) else {
             return Err(Error::unsupported(
-                "this correlated subquery over rows that LIMIT or a random number picks",
+                "this correlated subquery over rows with random values",
             ));
         };
         self.correlations.push(correlation);
@@ -151,19 +171,42 @@ impl Converter<'_> {
         columns.iter().map(group).unzip()
     }
 
+    /// What a subquery reads of `scope`: the values, and its names for them.
+    fn reads(
+        &self,
+        subquery: &logical::Subquery,
+        scope: Scope,
+    ) -> Result<(Vec<Field>, Vec<Column>)> {
+        // The others belong to subqueries within this one.
+        let references = references(subquery)?.into_iter();
+        Ok(references.filter_map(|column| Some((self.resolve(&column, scope)?, column))).unzip())
+    }
+
+    /// Applies a subquery without a FROM to `rows` themselves, which then need no join.
+    pub(super) fn extend(
+        &mut self,
+        rows: Relation,
+        plan: &LogicalPlan,
+        subquery: &logical::Subquery,
+    ) -> Result<Relation> {
+        let (outer_values, references) = self.reads(subquery, rows.scope(plan))?;
+        let Relation { node, mut columns, domain, max_rows } = rows;
+        self.lateral_rows =
+            Some(Relation { node, columns: Vec::new(), domain: outer_values, max_rows });
+        self.correlations.push(Correlation { outer: plan.clone(), references });
+        let extended = self.relation(&subquery.subquery)?;
+        self.correlations.pop();
+        columns.extend(extended.columns);
+        Ok(Relation { columns, domain, ..extended })
+    }
+
     /// The subquery's rows, and the outer values that its domain's columns stand for.
-    fn subquery(
+    pub(super) fn subquery(
         &mut self,
         subquery: &logical::Subquery,
         scope: Scope,
     ) -> Result<(Relation, Vec<Field>)> {
-        let mut references = Vec::new();
-        subquery.subquery.apply(|step| add_references(step, &mut references))?;
-        // The others belong to subqueries within this one.
-        let resolved = references
-            .into_iter()
-            .filter_map(|column| Some((self.resolve(&column, scope)?, column)));
-        let (outer_values, references): (Vec<Field>, Vec<Column>) = resolved.unzip();
+        let (outer_values, references) = self.reads(subquery, scope)?;
         if references.is_empty() {
             let enclosing = std::mem::take(&mut self.correlations);
             let relation = self.relation(&subquery.subquery)?;
@@ -171,7 +214,7 @@ impl Converter<'_> {
             return Ok((relation, Vec::new()));
         }
         let outer =
-            scope.rows.ok_or_else(|| Error::unsupported("a correlated subquery in a join's ON"))?;
+            scope.rows.ok_or_else(|| Error::unsupported("a correlated subquery in this place"))?;
         self.correlations.push(Correlation { outer: outer.clone(), references });
         let relation = self.relation(&subquery.subquery)?;
         let relation = self.dependent(relation)?;
@@ -179,26 +222,22 @@ impl Converter<'_> {
         Ok((relation, outer_values))
     }
 
-    /// `EXISTS`, or with a `needle`, `IN`.
+    /// `EXISTS`, or with `needles`, `IN`.
     pub(super) fn has_match(
         &mut self,
         subquery: &logical::Subquery,
-        needle: Option<Expr>,
+        needles: Vec<Expr>,
         scope: Scope,
     ) -> Result<Expr> {
         let (relation, outer_values) = self.subquery(subquery, scope)?;
-        let keys = match (needle, relation.columns.as_slice()) {
-            (None, _) => Vec::new(),
-            (Some(needle), [member]) => {
-                let (probe, build) = key_pair(needle, member.expr())?;
-                vec![JoinKey { probe, build }]
-            }
-            _ => {
-                return Err(Error::unsupported(
-                    "IN over several columns, in this place or with this correlation,",
-                ));
-            }
+        if !needles.is_empty() && needles.len() != relation.columns.len() {
+            return Err(Error::invalid("the two sides of IN have different numbers of columns"));
+        }
+        let pair = |(needle, member): (Expr, &Field)| {
+            key_pair(needle, member.expr()).map(|(probe, build)| JoinKey { probe, build })
         };
+        let keys: Vec<_> =
+            needles.into_iter().zip(&relation.columns).map(pair).collect::<Result<_>>()?;
         let mut mark = Field::of(self.vars.fresh(), "mark", &Expr::boolean(false));
         mark.facts.nullable = !keys.is_empty();
         let kind = JoinKind::Mark { mark: mark.var, null_aware_keys: keys.len() };

@@ -66,6 +66,11 @@ impl<'a> Aggregates<'a> {
             "count" => Ok(self.count(filtered, distinct)),
             "sum" if is_number => self.sum(filtered, distinct),
             "avg" if is_number => self.average(filtered, distinct),
+            "avg" if data_type == types::INTERVAL => {
+                let count = self.count(filtered, distinct);
+                let sum = self.borrowed(crate::borrowed::library::aggregate("sum")?, written)?;
+                super::intervals::scaled(sum, Expr::integer(1), count)
+            }
             "sum" | "avg" if data_type.is_null() => Ok(Expr::null(DataType::Int64)),
             "min" | "max" | "bool_and" | "bool_or"
                 if class == Class::Bool || !name.starts_with("bool") && class != Class::Opaque =>

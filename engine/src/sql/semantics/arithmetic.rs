@@ -6,8 +6,7 @@ use datafusion::logical_expr::type_coercion::binary::BinaryTypeCoercer;
 
 use super::calendar::{self, Unit};
 use super::cast::{self, beside, cast, common_type};
-use super::function::library_call;
-use super::{fold, quoted};
+use super::{fold, intervals, quoted};
 use crate::plan::types::{self, MAX_PRECISION, MICROS_PER_DAY, digits, power_of_ten};
 use crate::plan::{Arithmetic, Callee, Expr, ExprOp, Value};
 use crate::{Error, Result};
@@ -108,11 +107,18 @@ fn temporal(op: Arithmetic, left: Expr, right: Expr) -> Result<Expr> {
         }
         (Add, days, Date32) if days.is_integer() => temporal(op, right, left),
         (Add, Interval(_), Date32 | Timestamp(..)) => temporal(op, right, left),
-        (Arithmetic::Multiply, count, Interval(_)) if count.is_integer() => {
+        (Arithmetic::Multiply, count, Interval(_)) if count.is_numeric() => {
             temporal(op, right, left)
         }
-        (Arithmetic::Multiply, Interval(_), count) if count.is_integer() => {
-            library_call("repeat_interval", vec![left, right])
+        (Arithmetic::Multiply, Interval(_), count) if count.is_numeric() => {
+            intervals::scaled(left, right, Expr::integer(1))
+        }
+        (Arithmetic::Divide, Interval(_), count) if count.is_numeric() => {
+            intervals::scaled(left, Expr::integer(1), right)
+        }
+        (Subtract, DataType::Time64(_), DataType::Time64(_)) => {
+            let micros = left.arithmetic(op, right, DataType::Int64);
+            Ok(intervals::interval_of(Expr::integer(0), Expr::integer(0), micros))
         }
         (Add, Date32, DataType::Time64(_)) => {
             Ok(cast(left, &types::TIMESTAMP)?.arithmetic(op, right, types::TIMESTAMP))

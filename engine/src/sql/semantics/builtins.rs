@@ -8,11 +8,10 @@ use datafusion::logical_expr::Operator;
 
 use super::arithmetic::{arithmetic, borrowed_operator, negative};
 use super::calendar::{self, Unit, moment};
-use super::cast::{beside, cast, condition, unify};
+use super::cast::{cast, condition, unify, whole};
 use super::compare::{compare, not_distinct};
-use super::function::{self, library_call};
-use super::{quoted, text};
-use crate::borrowed::library;
+use super::function::{call_named as call, library_call, own_call, printed, text_argument};
+use super::{intervals, lists, patterns, quoted, text};
 use crate::plan::Arithmetic::{Add, Divide, Multiply, Remainder, Subtract};
 use crate::plan::{Comparison, Expr, types};
 use crate::{Error, Result};
@@ -30,6 +29,15 @@ pub const LABELLED: &str = "labelled";
 /// `(word)`: stands for a frame's EXCLUDE among the keys of its partition.
 pub const FRAME_EXCLUSION: &str = "frame_exclusion";
 pub const HIGH_SELECTIVITY: &str = "high_selectivity";
+pub const POSITIVE: &str = "positive";
+/// Its argument, whose type DataFusion is not told.
+pub const UNTYPED: &str = "untyped";
+/// See `respell::aggregates`.
+pub const LEND: &str = "lend_aggregates";
+pub const LENT: &str = "lent_aggregate";
+/// AND and OR of any number of conditions, which make no deep tree.
+pub const ALL_OF: &str = "all_of";
+pub const ANY_OF: &str = "any_of";
 const MANY: usize = usize::MAX;
 
 const fn builtin(
@@ -47,7 +55,17 @@ pub static BUILTINS: &[Builtin] = &[
     builtin(&["/"], 2..=2, |a| arithmetic(Divide, a[0].clone(), a[1].clone())),
     builtin(&["%", "mod"], 2..=2, |a| arithmetic(Remainder, a[0].clone(), a[1].clone())),
     builtin(&[NEGATIVE], 1..=1, |a| negative(a[0].clone())),
+    builtin(&[POSITIVE], 1..=1, |a| match &a[0].data_type {
+        own if own.is_numeric() || *own == types::INTERVAL => Ok(a[0].clone()),
+        _ => cast(text_argument(&a[0])?, &DataType::Float64),
+    }),
+    builtin(&["||"], 2..=2, concatenate),
     builtin(&[LABELLED], 2..=2, |a| Ok(a[0].clone())),
+    builtin(&[UNTYPED], 1..=1, |a| Ok(a[0].clone())),
+    builtin(&[LEND], 2..=MANY, |a| Ok(a[0].clone())),
+    builtin(&[LENT], 1..=1, |_| Err(Error::unsupported("an outer aggregate in this place"))),
+    builtin(&[ALL_OF], 0..=MANY, |a| conditions(a).map(Expr::all_of)),
+    builtin(&[ANY_OF], 0..=MANY, |a| conditions(a).map(Expr::any_of)),
     builtin(&[BIT_NOT], 1..=1, |a| {
         let all_ones = if a[0].data_type == DataType::UInt8 { 255 } else { -1 };
         let operand = whole(&a[0])?;
@@ -76,10 +94,13 @@ pub static BUILTINS: &[Builtin] = &[
     }),
     builtin(&["atn2"], 2..=2, |a| call("atan2", a)),
     builtin(&["isnull"], 2..=2, |a| call("coalesce", a)),
-    builtin(&["decode"], 3..=MANY, decode),
     builtin(&[FRAME_EXCLUSION], 1..=1, |a| Ok(a[0].clone())),
     builtin(&[HIGH_SELECTIVITY], 1..=1, |a| condition(a[0].clone())),
     builtin(&["low_selectivity"], 1..=1, |a| condition(a[0].clone())),
+    builtin(&["decode"], 2..=MANY, |a| match a {
+        [_, _] => library_call("decode", a.to_vec()),
+        _ => decode(a),
+    }),
     // The second argument is a TRY_CAST of the first, which `respell` supplies.
     builtin(&["iscastable"], 2..=2, |a| {
         let unknown = (a[0].clone().is_null(), Expr::null(DataType::Boolean));
@@ -91,19 +112,61 @@ pub static BUILTINS: &[Builtin] = &[
     }),
     builtin(&["isprefixof"], 2..=2, |a| call("starts_with", &[a[1].clone(), a[0].clone()])),
     builtin(&["charindex"], 2..=3, charindex),
-    builtin(&["patindex"], 2..=2, |a| {
-        let pattern = quoted(&a[0])
-            .ok_or_else(|| Error::unsupported("PATINDEX with a pattern that is not a constant"))?;
-        cast(
-            call("regexp_instr", &[a[1].clone(), text(&like_as_regex(pattern))])?,
-            &DataType::Int32,
-        )
+    builtin(&["patindex"], 2..=2, patterns::like_position),
+    builtin(&["regexp_like"], 2..=3, |a| patterns::plain("regexp_like", a)),
+    builtin(&["regexp_match"], 2..=3, |a| patterns::plain("regexp_match", a)),
+    builtin(&["regexp_count"], 2..=4, patterns::count),
+    builtin(&["regexp_substr"], 2..=6, patterns::substring),
+    builtin(&["regexp_instr"], 2..=7, patterns::position),
+    builtin(&["regexp_replace"], 2..=6, patterns::replace),
+    builtin(&["similar_to_escape"], 2..=2, |a| over_texts("similar_regex", a, types::TEXT)),
+    builtin(&["crc64", "crc64_join"], 1..=1, |a| over_texts("crc64", a, DataType::Int64)),
+    builtin(&["md5"], 1..=1, |a| match a[0].data_type {
+        DataType::BinaryView => Ok(own_call("md5", a.to_vec(), types::TEXT)),
+        _ => over_texts("md5", a, types::TEXT),
     }),
-    builtin(&["regexp_substr"], 2..=4, |a| {
-        let counts = (2..4).map(|position| a.get(position).cloned().unwrap_or(Expr::integer(1)));
-        call("nth_match", &a[..2].iter().cloned().chain(counts).collect::<Vec<_>>())
+    builtin(&["format"], 1..=MANY, |a| Ok(own_call("format", printed(a)?, types::TEXT))),
+    builtin(&["quote_literal"], 1..=1, |a| {
+        let quoted =
+            own_call("format", vec![text("%L"), cast(a[0].clone(), &types::TEXT)?], types::TEXT);
+        Ok(Expr::case([(a[0].clone().is_null(), Expr::null(types::TEXT))], quoted))
     }),
-    builtin(&["crc64_join"], 1..=1, |a| call("crc64", a)),
+    builtin(&["num_nulls"], 1..=MANY, count_nulls),
+    builtin(&["num_nonnulls"], 1..=MANY, |a| {
+        arithmetic(Subtract, Expr::integer(a.len() as i128), count_nulls(a)?)
+    }),
+    builtin(&["div"], 2..=2, whole_quotient),
+    builtin(&["width_bucket"], 4..=4, width_bucket),
+    builtin(&["list_of"], 0..=MANY, lists::list_of),
+    builtin(&["empty_list"], 1..=1, lists::empty_like),
+    builtin(&["list_item"], 2..=2, lists::item),
+    builtin(&["list_slice"], 3..=3, lists::slice),
+    builtin(&["list_has"], 2..=2, lists::has),
+    builtin(&["series_list"], 2..=3, lists::series),
+    builtin(&["cardinality"], 1..=1, lists::length),
+    builtin(&["array_length"], 1..=2, lists::length),
+    builtin(&["array_position"], 2..=2, lists::position),
+    builtin(&["array_remove"], 2..=2, lists::replace),
+    builtin(&["array_replace"], 3..=3, lists::replace),
+    builtin(&["array_cat"], 2..=2, lists::concat),
+    builtin(&["array_append"], 2..=2, |a| {
+        lists::concat(&[a[0].clone(), lists::one_like(&a[1], &a[0])?])
+    }),
+    builtin(&["array_prepend"], 2..=2, |a| {
+        lists::concat(&[lists::one_like(&a[0], &a[1])?, a[1].clone()])
+    }),
+    builtin(&["array_to_string"], 2..=3, lists::to_text),
+    builtin(&["string_to_array"], 2..=2, lists::from_text),
+    builtin(&["date"], 1..=1, |a| cast(a[0].clone(), &DataType::Date32)),
+    builtin(&["age"], 2..=2, intervals::age),
+    builtin(&["date_bin"], 2..=3, intervals::bin),
+    builtin(&["overlaps"], 4..=4, intervals::overlaps),
+    builtin(&["make_interval"], 7..=7, intervals::make_interval),
+    builtin(&["make_time"], 3..=3, intervals::make_time),
+    builtin(&["make_timestamp"], 6..=6, intervals::make_timestamp),
+    builtin(&["justify_interval"], 1..=1, |a| intervals::justified(&a[0])),
+    builtin(&["justify_days"], 1..=1, |a| intervals::carried(&a[0], 1, 30)),
+    builtin(&["justify_hours"], 1..=1, |a| intervals::carried(&a[0], 2, types::MICROS_PER_DAY)),
     builtin(&["datepart"], 2..=2, |a| calendar::part(Unit::of(&a[0])?, &moment(a[1].clone())?)),
     builtin(&["dateadd"], 3..=3, |a| {
         calendar::add(Unit::of(&a[0])?, whole(&a[1])?, &moment(a[2].clone())?)
@@ -135,19 +198,57 @@ impl Builtin {
     }
 }
 
-fn call(name: &str, args: &[Expr]) -> Result<Expr> {
-    function::call(library::scalar(name)?, args.to_vec())
+fn conditions(args: &[Expr]) -> Result<Vec<Expr>> {
+    args.iter().cloned().map(condition).collect()
 }
 
-fn whole(value: &Expr) -> Result<Expr> {
-    match beside(value.clone(), &DataType::Int64)? {
-        null if null.data_type.is_null() => cast(null, &DataType::Int32),
-        integer if integer.data_type.is_integer() => Ok(integer),
-        other => Err(Error::invalid(format!(
-            "a whole number is needed here, not {}",
-            types::name(&other.data_type)
-        ))),
+fn over_texts(name: &str, args: &[Expr], result: DataType) -> Result<Expr> {
+    Ok(own_call(name, args.iter().map(text_argument).collect::<Result<_>>()?, result))
+}
+
+fn concatenate(args: &[Expr]) -> Result<Expr> {
+    if args.iter().any(|arg| types::item_of(&arg.data_type).is_some()) {
+        return lists::concat(args);
     }
+    let is_bytes = args[0].data_type == DataType::BinaryView;
+    let side = |at: usize| {
+        cast(args[at].clone(), if is_bytes { &DataType::BinaryView } else { &types::TEXT })
+    };
+    borrowed_operator(Operator::StringConcat, side(0)?, side(1)?)
+}
+
+fn count_nulls(args: &[Expr]) -> Result<Expr> {
+    let mut flags = args.iter().map(|arg| arg.clone().is_null().convert(DataType::Int32));
+    flags.try_fold(Expr::integer(0), |count, flag| arithmetic(Add, count, flag))
+}
+
+/// `(value, low, high, count)`: 0 before the first bucket, and `count + 1` past the last.
+fn width_bucket(args: &[Expr]) -> Result<Expr> {
+    let count = cast(whole(&args[3])?, &DataType::Int32)?;
+    if count.as_integer().is_some_and(|count| count <= 0) {
+        return Err(Error::invalid("width_bucket takes a positive number of buckets"));
+    }
+    let from_low = |at: usize| arithmetic(Subtract, args[at].clone(), args[1].clone());
+    let (offset, span) = (from_low(0)?, from_low(2)?);
+    let forward = |length: Expr| arithmetic(Multiply, length, sign(std::slice::from_ref(&span))?);
+    let (offset, span) = (forward(offset)?, forward(span.clone())?);
+    let scaled = arithmetic(Multiply, cast(count.clone(), &DataType::Int64)?, offset.clone())?;
+    let before = match scaled.class().is_float() {
+        true => call("floor", &[arithmetic(Divide, scaled, span.clone())?])?,
+        false => whole_quotient(&[scaled, span.clone()])?,
+    };
+    let next = |bucket| arithmetic(Add, cast(bucket, &DataType::Int32)?, Expr::integer(1));
+    let has_width = compare(Comparison::NotEqual, span.clone(), Expr::integer(0))?;
+    let is_past =
+        Expr::all_of([has_width, compare(Comparison::GreaterOrEqual, offset.clone(), span)?]);
+    let is_early = compare(Comparison::Less, offset, Expr::integer(0))?;
+    Ok(Expr::case([(is_early, Expr::integer(0)), (is_past, next(count)?)], next(before)?))
+}
+
+fn whole_quotient(args: &[Expr]) -> Result<Expr> {
+    let rest = arithmetic(Remainder, args[0].clone(), args[1].clone())?;
+    let multiple = arithmetic(Subtract, args[0].clone(), rest)?;
+    call("round", &[arithmetic(Divide, multiple, args[1].clone())?])
 }
 
 fn sign(args: &[Expr]) -> Result<Expr> {
@@ -190,25 +291,4 @@ fn charindex(args: &[Expr]) -> Result<Expr> {
     let position =
         cast(arithmetic(Add, found, arithmetic(Subtract, start, one)?)?, &DataType::Int32)?;
     Ok(Expr::case([(Expr::any_of([is_absent, is_empty]), none)], position))
-}
-
-/// A regular expression that finds where SQream's LIKE pattern, classes included, starts to match.
-fn like_as_regex(pattern: &str) -> String {
-    let unanchored = pattern.trim_start_matches('%');
-    let mut regex = String::from(if unanchored.len() < pattern.len() { "(?s)" } else { "(?s)^" });
-    let (mut chars, mut is_in_class) = (unanchored.chars(), false);
-    while let Some(next) = chars.next() {
-        match (next, is_in_class) {
-            ('%', false) => regex.push_str(".*"),
-            ('_', false) => regex.push('.'),
-            ('[', false) | (']', true) => {
-                is_in_class = !is_in_class;
-                regex.push(next);
-            }
-            ('^' | '-', true) => regex.push(next),
-            ('\\', _) => regex.push_str(&regex::escape(&chars.next().unwrap_or('\\').to_string())),
-            _ => regex.push_str(&regex::escape(&next.to_string())),
-        }
-    }
-    regex + "$"
 }

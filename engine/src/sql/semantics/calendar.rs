@@ -3,8 +3,7 @@
 use datafusion::arrow::datatypes::DataType::{self, Date32, Int32, Int64, Timestamp};
 
 use super::cast::{cast, time_of_day};
-use super::function::library_call;
-use super::{quoted, text};
+use super::{intervals, quoted};
 use crate::plan::Arithmetic::{Add, Divide, FloorDivide, Multiply, Remainder, Subtract};
 use crate::plan::types::{self, MICROS_PER_DAY};
 use crate::plan::{Arithmetic, Comparison, DatePart, Expr, ExprOp, Range};
@@ -23,6 +22,7 @@ pub enum Unit {
     Clock(i128, i128),
 }
 
+const SECONDS: DataType = DataType::Decimal128(18, 6);
 const HOUR: Unit = Unit::Clock(3_600_000_000, 24);
 const MINUTE: Unit = Unit::Clock(60_000_000, 60);
 const SECOND: Unit = Unit::Clock(1_000_000, 60);
@@ -66,7 +66,7 @@ impl Unit {
     }
 }
 
-fn step(value: Expr, op: Arithmetic, by: i128) -> Expr {
+pub fn step(value: Expr, op: Arithmetic, by: i128) -> Expr {
     value.arithmetic(op, Expr::integer(by), Int64)
 }
 
@@ -111,19 +111,24 @@ fn month_number(moment: &Expr) -> Expr {
 
 /// The day number of a month's first day, from a table of the months that it can be.
 fn month_start(month: Expr) -> Expr {
-    // One month either side of what a DATE holds, so that all beyond still overflow.
-    const MONTHS: Range = Range::new(11, 120_001);
-    let range = month.range().clamp(MONTHS);
-    let beyond = [(Comparison::Less, range.min), (Comparison::Greater, range.max)];
-    let beyond = beyond.into_iter().filter(|_| !MONTHS.covers(month.range()));
-    let clamps = beyond
-        .map(|(side, end)| (month.clone().compare(side, Expr::integer(end)), Expr::integer(end)));
-    let index = step(Expr::case(clamps.collect::<Vec<_>>(), month), Subtract, range.min);
+    // The calendar repeats every 400 years.
+    const CYCLE_MONTHS: i128 = 4800;
+    const CYCLE_DAYS: i128 = 146_097;
     let first_day = |month: i128| {
-        let date = chrono::NaiveDate::from_ymd_opt((month / 12) as i32, (month % 12) as u32 + 1, 1);
-        date.map_or(0, |date| i64::from(date.to_epoch_days()))
+        let (year, month) = (month.div_euclid(12) as i32, month.rem_euclid(12) as u32 + 1);
+        chrono::NaiveDate::from_ymd_opt(year, month, 1).map_or(0, |day| day.to_epoch_days().into())
     };
-    Expr::new(ExprOp::Lookup((range.min..=range.max).map(first_day).collect()), vec![index], Int32)
+    let look_up = |month: Expr| {
+        let Range { min, max } = month.range();
+        let table = (min..=max).map(first_day).collect();
+        Expr::new(ExprOp::Lookup(table), vec![step(month, Subtract, min)], Int32)
+    };
+    let range = month.range();
+    if range.span() <= CYCLE_MONTHS as u128 && range.magnitude() <= 26 * CYCLE_MONTHS {
+        return look_up(month);
+    }
+    let cycles = step(step(month.clone(), Divide, CYCLE_MONTHS), Multiply, CYCLE_DAYS);
+    cycles.arithmetic(Add, look_up(step(month, Remainder, CYCLE_MONTHS)), Int64)
 }
 
 /// Midnight of a day, in the type of `like`.
@@ -141,7 +146,8 @@ pub fn part(unit: Unit, moment: &Expr) -> Result<Expr> {
         Unit::Months(12) => field(DatePart::Year, moment),
         Unit::Months(3) => field(DatePart::Quarter, moment),
         Unit::Months(_) => field(DatePart::Month, moment),
-        Unit::Week => library_call("date_part", vec![text("week"), moment.clone()])?,
+        Unit::Week => step(step(field(DatePart::DayOfYear, &thursday(moment)), Add, 6), Divide, 7)
+            .convert(Int32),
         Unit::Day => field(DatePart::Day, moment),
         Unit::DayOfYear => field(DatePart::DayOfYear, moment),
         Unit::Weekday => step(field(DatePart::DayOfWeek, moment), Add, 1).convert(Int32),
@@ -151,29 +157,68 @@ pub fn part(unit: Unit, moment: &Expr) -> Result<Expr> {
     })
 }
 
-/// PostgreSQL's `EXTRACT`, for the parts that are ours to compute.
-pub fn extract(word: &str, moment: &Expr) -> Option<Expr> {
-    match (word.to_ascii_lowercase().as_str(), Unit::spelled_out(word)) {
-        _ if !matches!(moment.data_type, Date32 | Timestamp(..)) => None,
-        ("dow", _) => Some(field(DatePart::DayOfWeek, moment)),
-        ("doy", _) => Some(field(DatePart::DayOfYear, moment)),
-        ("epoch", _) => Some(micros(moment).convert(DataType::Decimal128(18, 6))),
-        // The seconds keep their fraction, also when counted in milliseconds.
-        (_, Some(Unit::Clock(size @ ..=1_000_000, _))) => {
-            let within_minute = step(time_of_day(micros(moment)), Remainder, 60_000_000);
-            Some(within_minute.convert(DataType::Decimal128(8, size.ilog10() as i8)))
-        }
-        (_, Some(unit @ (Unit::Months(_) | Unit::Day | Unit::Clock(..)))) => {
-            part(unit, moment).ok()
-        }
-        _ => None,
+/// A part's name as PostgreSQL takes it, in the singular.
+fn singular(word: &str) -> String {
+    match word.to_ascii_lowercase().as_str() {
+        "centuries" => "century",
+        "millennia" => "millennium",
+        other => other.trim_end_matches('s'),
     }
+    .to_owned()
+}
+
+/// The Thursday of the moment's week, whose year is the week's.
+fn thursday(moment: &Expr) -> Expr {
+    step(step(step(days(moment), Add, 3), FloorDivide, 7), Multiply, 7).convert(Date32)
+}
+
+/// PostgreSQL's `EXTRACT`.
+pub fn extract(word: &str, value: &Expr) -> Result<Expr> {
+    let name = singular(word);
+    let found = match value.data_type {
+        DataType::Interval(_) => intervals::extract(&name, value)?,
+        DataType::Time64(_) if name == "epoch" => Some(value.clone().convert(SECONDS)),
+        DataType::Time64(_) => intervals::clock_part(&name, value.clone()),
+        _ => moment_part(&name, &moment(value.clone())?),
+    };
+    let owner = types::name(&value.data_type);
+    found.ok_or_else(|| Error::invalid(format!("{owner} has no part \"{}\"", word.to_lowercase())))
+}
+
+fn moment_part(name: &str, moment: &Expr) -> Option<Expr> {
+    let years = |offset, size| step(step(field(DatePart::Year, moment), Add, offset), Divide, size);
+    let number = match name {
+        "epoch" => return Some(micros(moment).convert(SECONDS)),
+        "millennium" => years(999, 1000),
+        "century" => years(99, 100),
+        "decade" => years(0, 10),
+        "isoyear" => field(DatePart::Year, &thursday(moment)),
+        "dow" => field(DatePart::DayOfWeek, moment),
+        "isodow" => {
+            step(step(step(field(DatePart::DayOfWeek, moment), Add, 6), Remainder, 7), Add, 1)
+        }
+        "doy" => field(DatePart::DayOfYear, moment),
+        "year" | "quarter" | "month" | "week" | "day" => part(Unit::named(name)?, moment).ok()?,
+        _ => return intervals::clock_part(name, time_of_day(micros(moment))),
+    };
+    Some(number.convert(Int32))
 }
 
 /// PostgreSQL's `date_trunc`, likewise.
 pub fn date_trunc(word: &str, moment: &Expr) -> Option<Expr> {
     let is_moment = matches!(moment.data_type, Date32 | Timestamp(..));
-    Some(micros(&truncate(Unit::spelled_out(word).filter(|_| is_moment)?, moment).ok()?))
+    is_moment.then_some(())?;
+    // A century starts with its year 1, and a decade with its year 0.
+    let (years, first) = match singular(word).as_str() {
+        "microsecond" => return Some(micros(moment)),
+        "decade" => (10, 0),
+        "century" => (100, 12),
+        "millennium" => (1000, 12),
+        _ => return Some(micros(&truncate(Unit::spelled_out(word)?, moment).ok()?)),
+    };
+    let periods = step(step(month_number(moment), Subtract, first), FloorDivide, years * 12);
+    let month = step(step(periods, Multiply, years * 12), Add, first);
+    Some(micros(&at_midnight(month_start(month), moment)))
 }
 
 /// The start of the unit that holds `moment`, in its type. A week starts on Monday.

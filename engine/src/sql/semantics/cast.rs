@@ -4,6 +4,7 @@ use datafusion::arrow::compute::can_cast_types;
 use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::logical_expr::type_coercion::binary::type_union_coercion;
 
+use super::calendar::step;
 use super::{constant, quoted};
 use crate::plan::types::{self, MAX_PRECISION, MICROS_PER_DAY, digits, power_of_ten};
 use crate::plan::{Arithmetic, Callee, Class, Comparison, Expr, ExprOp};
@@ -36,6 +37,9 @@ pub fn cast(expr: Expr, to: &DataType) -> Result<Expr> {
         }
         (Timestamp(Microsecond, _), Timestamp(Microsecond, _)) => expr.convert(to.clone()),
         (Timestamp(Microsecond, _), Time64(Microsecond)) => time_of_day(expr).convert(to.clone()),
+        (Time64(Microsecond), DataType::Interval(_)) => {
+            super::intervals::interval_of(Expr::integer(0), Expr::integer(0), expr)
+        }
         _ => borrowed_cast(expr, to, false)?,
     })
 }
@@ -154,6 +158,12 @@ pub fn common_type(left: &DataType, right: &DataType) -> Result<DataType> {
         (Date32, stamp @ Timestamp(..)) | (stamp @ Timestamp(..), Date32) => stamp.clone(),
         (zoned @ Timestamp(_, Some(_)), Timestamp(..))
         | (Timestamp(..), zoned @ Timestamp(_, Some(_))) => zoned.clone(),
+        _ if let Some((left, right)) = types::item_of(left).zip(types::item_of(right)) => {
+            DataType::new_list(
+                common_type(&types::canonical(left), &types::canonical(right))?,
+                true,
+            )
+        }
         _ if left.is_nested()
             && let Some(common) = type_union_coercion(left, right) =>
         {
@@ -173,4 +183,23 @@ pub fn condition(expr: Expr) -> Result<Expr> {
         return Err(Error::invalid(format!("a condition must be BOOL, and this one is {found}")));
     }
     cast(expr, &DataType::Boolean)
+}
+
+pub fn whole(value: &Expr) -> Result<Expr> {
+    match beside(value.clone(), &DataType::Int64)? {
+        null if null.data_type.is_null() => cast(null, &DataType::Int32),
+        integer if integer.data_type.is_integer() => Ok(integer),
+        other => Err(Error::invalid(format!(
+            "a whole number is needed here, not {}",
+            types::name(&other.data_type)
+        ))),
+    }
+}
+
+/// Rounds a time or a timestamp to so many digits of a second.
+pub fn limit_fraction(moment: Expr, digits: Option<u8>) -> Expr {
+    let Some(unit) = digits.map(|digits| power_of_ten(6 - digits)) else { return moment };
+    let data_type = moment.data_type.clone();
+    let units = step(step(moment, Arithmetic::Add, unit / 2), Arithmetic::FloorDivide, unit);
+    units.arithmetic(Arithmetic::Multiply, Expr::integer(unit), data_type)
 }

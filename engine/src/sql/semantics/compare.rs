@@ -8,7 +8,7 @@ use super::cast::{beside, cast, common_type};
 use super::fold;
 use crate::Result;
 use crate::plan::types::{self, MAX_PRECISION, MICROS_PER_DAY, digits, power_of_ten};
-use crate::plan::{Arithmetic, Callee, Class, Comparison, Expr, ExprOp, Value};
+use crate::plan::{Arithmetic, Class, Comparison, Expr, ExprOp, Value};
 
 pub const OPERATORS: [(Operator, Comparison); 6] = [
     (Operator::Eq, Comparison::Equal),
@@ -198,8 +198,7 @@ pub fn by_length(expr: Expr) -> Expr {
     if expr.data_type != types::INTERVAL {
         return expr;
     }
-    let callee = Callee::Function { name: "justify_interval".to_owned(), volatile: false };
-    Expr::new(ExprOp::Call(callee), vec![expr], types::INTERVAL)
+    super::function::own_call("justify_interval", vec![expr], types::INTERVAL)
 }
 
 /// The value with -0 and NaN each in one form, so that Arrow's total order is SQL's.

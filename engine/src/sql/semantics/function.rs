@@ -7,9 +7,10 @@ use datafusion::logical_expr::type_coercion::functions::{UDFCoercionExt, fields_
 use datafusion::logical_expr::{ReturnFieldArgs, ScalarUDF, Volatility};
 
 use super::arithmetic::negative;
+use super::calendar::step;
 use super::cast::{self, canonical, cast, unify};
 use super::compare::{compare, normalized};
-use super::{calendar, fold, quoted, text as constant_text};
+use super::{calendar, fold, patterns, quoted, text as constant_text};
 use crate::borrowed::call::scalar;
 use crate::plan::types::{self, MAX_PRECISION, digits, power_of_ten};
 use crate::plan::{Arithmetic, Callee, Comparison, Expr, ExprOp};
@@ -47,10 +48,8 @@ pub fn call(function: &ScalarUDF, args: Vec<Expr>) -> Result<Expr> {
         {
             Ok(round(name, value.clone(), places))
         }
-        ("date_part", [part, value])
-            if let Some(ours) = quoted(part).and_then(|part| calendar::extract(part, value)) =>
-        {
-            Ok(ours)
+        ("date_part", [part, value]) if let Some(part) = quoted(part) => {
+            calendar::extract(part, value)
         }
         ("date_trunc", [part, value])
             if let Some(ours) = quoted(part).and_then(|part| calendar::date_trunc(part, value)) =>
@@ -72,34 +71,49 @@ pub fn call(function: &ScalarUDF, args: Vec<Expr>) -> Result<Expr> {
         ("greatest" | "least", _) => {
             borrowed_call(function, unify(args)?.into_iter().map(normalized).collect())
         }
-        ("to_char" | "to_date" | "to_timestamp", [value, pattern]) => {
+        ("to_char", [value, pattern]) if value.data_type.is_numeric() => {
             let pattern = quoted(pattern)
-                .ok_or_else(|| Error::unsupported("a date pattern that is not a constant"))?;
-            let value = match value.data_type {
-                DataType::Date32 => cast(value.clone(), &types::TIMESTAMP)?,
-                DataType::Interval(_) => {
-                    return Err(Error::unsupported("a pattern for an INTERVAL"));
-                }
-                _ => value.clone(),
+                .ok_or_else(|| Error::unsupported("a number pattern that is not a constant"))?
+                .to_uppercase()
+                .replace('D', ".")
+                .replace('G', ",");
+            let decimals = pattern.split_once('.').map_or("", |(_, decimals)| decimals);
+            let places = decimals.bytes().filter(u8::is_ascii_digit).take(30).count();
+            let rounded = cast(value.clone(), &DataType::Decimal128(MAX_PRECISION, places as i8))?;
+            let args = vec![cast(rounded, &types::TEXT)?, constant_text(&pattern)];
+            Ok(own_call("print_number", args, types::TEXT))
+        }
+        ("to_char", [value, pattern]) => {
+            let moment = match value.data_type {
+                DataType::Interval(_) => return Err(Error::unsupported("to_char of an INTERVAL")),
+                DataType::Time64(_) => value.clone().convert(types::TIMESTAMP),
+                _ => cast(calendar::moment(value.clone())?, &types::TIMESTAMP)?,
             };
-            let format = super::formats::strftime(pattern)?;
-            // A timestamp is read only with a time of day.
-            if function.name() == "to_timestamp" && !format.contains("%M") {
-                return cast(
-                    library_call("to_date", vec![value, constant_text(&format)])?,
-                    &types::TIMESTAMP,
-                );
-            }
-            borrowed_call(function, vec![value, constant_text(&format)])
+            Ok(own_call("print_moment", vec![moment, text_argument(pattern)?], types::TEXT))
+        }
+        (name @ ("to_date" | "to_timestamp"), [value, pattern]) => {
+            let args = vec![text_argument(value)?, text_argument(pattern)?];
+            let moment = own_call("read_moment", args, types::TIMESTAMP);
+            if name == "to_date" { cast(moment, &DataType::Date32) } else { Ok(moment) }
+        }
+        ("to_timestamp", [seconds]) if seconds.data_type.is_numeric() => {
+            Ok(cast(seconds.clone(), &DataType::Decimal128(24, 6))?.convert(types::TIMESTAMP))
         }
         ("log", [_]) => library_call("log10", args),
-        // DataFusion would take `$1` for a group, as well as `\1`.
-        ("regexp_replace", [text, pattern, replacement, flags @ ..]) => {
-            let escaped = fold(library_call(
-                "replace",
-                vec![replacement.clone(), constant_text("$"), constant_text("$$")],
-            )?);
-            borrowed_call(function, [&[text.clone(), pattern.clone(), escaped], flags].concat())
+        ("substr", [_, pattern]) if types::is_text(&pattern.data_type) => {
+            patterns::first_group(&args)
+        }
+        ("concat" | "concat_ws", [_, ..]) => borrowed_call(function, printed(&args)?),
+        ("character_length" | "octet_length", [bytes])
+            if bytes.data_type == DataType::BinaryView =>
+        {
+            Ok(own_call("byte_count", args, DataType::Int32))
+        }
+        // The bits of the value's own type, not of a BIGINT.
+        ("to_hex", [value]) if matches!(value.data_type, DataType::Int16 | DataType::Int32) => {
+            let wrapped =
+                step(step(value.clone(), Arithmetic::Add, 1 << 32), Arithmetic::Remainder, 1 << 32);
+            borrowed_call(function, vec![wrapped])
         }
         _ => borrowed_call(function, args),
     }
@@ -183,6 +197,36 @@ fn with_backslash_escape(pattern: &str, escape: char) -> Result<String> {
         standard.push(next);
     }
     Ok(standard)
+}
+
+pub fn call_named(name: &str, args: &[Expr]) -> Result<Expr> {
+    call(crate::borrowed::library::scalar(name)?, args.to_vec())
+}
+
+/// A call of one of `borrowed::scalars`, whose arguments have the types that it expects.
+pub fn own_call(name: &str, args: Vec<Expr>, result: DataType) -> Expr {
+    let callee = Callee::Function { name: name.to_owned(), volatile: false };
+    Expr::new(ExprOp::Call(callee), args, result)
+}
+
+pub fn text_argument(value: &Expr) -> Result<Expr> {
+    if !types::is_text(&value.data_type) && !value.data_type.is_null() {
+        let found = types::name(&value.data_type);
+        return Err(Error::invalid(format!("TEXT is needed here, not {found}")));
+    }
+    cast(value.clone(), &types::TEXT)
+}
+
+/// Values as `concat` and `format` print them, which differs from a cast only for BOOL.
+pub fn printed(values: &[Expr]) -> Result<Vec<Expr>> {
+    let print = |value: &Expr| {
+        let text = cast(value.clone(), &types::TEXT)?;
+        match value.data_type {
+            DataType::Boolean => library_call("left", vec![text, Expr::integer(1)]),
+            _ => Ok(text),
+        }
+    };
+    values.iter().map(print).collect()
 }
 
 /// A call that is sure to be DataFusion's.

@@ -9,8 +9,10 @@ pub mod builtins;
 pub mod calendar;
 pub mod cast;
 pub mod compare;
-mod formats;
 pub mod function;
+mod intervals;
+pub mod lists;
+pub mod patterns;
 mod statistics;
 pub mod window;
 

@@ -1,15 +1,17 @@
 //! Name resolution that DataFusion gets wrong, settled in the syntax tree before it binds: the
 //! merged columns of USING and NATURAL, and input columns in an ORDER BY expression.
 
-use std::ops::ControlFlow;
-
+use datafusion::arrow::datatypes::FieldRef;
+use datafusion::common::Column;
 use datafusion::sql::sqlparser::ast::{
-    self, Expr, Ident, JoinConstraint, JoinOperator, SelectItem, VisitMut, VisitorMut,
+    self, Expr, JoinConstraint, JoinOperator, SelectItem, VisitMut,
 };
 
-use super::names::identifier;
-use super::respell::call;
-use super::{Binder, parse};
+use crate::sql::names::identifier;
+use crate::sql::syntax::{
+    binary, call, derived, enclose, for_each_own, has_subquery, quoted, select_all,
+};
+use crate::sql::{Binder, definitions, parse};
 use crate::{Error, Result};
 
 /// What a query's FROM can name.
@@ -21,14 +23,11 @@ pub struct Names<'a> {
 
 /// A column of a FROM clause, and an expression that names it without doubt.
 #[derive(Clone)]
-struct Visible {
-    name: String,
-    value: Expr,
+pub struct Visible {
+    pub name: String,
+    pub value: Expr,
+    pub is_struct: bool,
     is_merged: bool,
-}
-
-fn quoted(name: &str) -> Ident {
-    Ident::with_quote('"', name)
 }
 
 fn constraint(operator: &mut JoinOperator) -> Option<&mut JoinConstraint> {
@@ -54,18 +53,26 @@ fn merges(tables: &mut ast::TableWithJoins) -> bool {
         })
 }
 
-/// `SELECT * FROM` this.
-fn select_all(relation: ast::TableFactor) -> Result<Box<ast::Query>> {
-    let mut query = parse::query("SELECT * FROM t")?;
-    if let ast::SetExpr::Select(select) = query.body.as_mut() {
-        select.from[0].relation = relation;
-    }
-    Ok(query)
-}
-
 impl Names<'_> {
+    /// Settles the names of each SELECT in a query's body.
+    pub fn settle(self, set: &mut ast::SetExpr, order: Option<&mut ast::OrderBy>) -> Result<()> {
+        match set {
+            ast::SetExpr::Select(select) => {
+                super::from::join_before_lateral(select);
+                self.merge_columns(select, order)?;
+                self.having_inputs(select);
+                super::aggregates::lend_to_subqueries(self, select);
+                Ok(())
+            }
+            ast::SetExpr::SetOperation { left, right, .. } => {
+                self.settle(left, None).and_then(|()| self.settle(right, None))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Turns USING and NATURAL into ON, and spells out every mention of a merged column.
-    pub fn merge_columns(
+    fn merge_columns(
         self,
         select: &mut ast::Select,
         order: Option<&mut ast::OrderBy>,
@@ -97,7 +104,7 @@ impl Names<'_> {
         Ok(())
     }
 
-    fn visible_in(self, select: &mut ast::Select) -> Result<Vec<Visible>> {
+    pub fn visible_in(self, select: &mut ast::Select) -> Result<Vec<Visible>> {
         let each: Vec<_> =
             select.from.iter_mut().map(|tables| self.joined(tables)).collect::<Result<_>>()?;
         Ok(each.concat())
@@ -114,7 +121,7 @@ impl Names<'_> {
             };
             let names: Vec<String> = match on {
                 JoinConstraint::Using(names) => {
-                    names.iter().map(super::definitions::simple_name).collect::<Result<_>>()?
+                    names.iter().map(definitions::simple_name).collect::<Result<_>>()?
                 }
                 JoinConstraint::Natural => {
                     let is_shared = |name: &String| right.iter().any(|column| column.name == *name);
@@ -130,22 +137,17 @@ impl Names<'_> {
             for name in names {
                 let (ours, theirs) =
                     (take_column(&mut left, &name)?, take_column(&mut right, &name)?);
-                let both = |left, op, right| Expr::BinaryOp {
-                    left: Box::new(left),
-                    op,
-                    right: Box::new(right),
-                };
-                condition = both(
+                condition = binary(
                     condition,
                     ast::BinaryOperator::And,
-                    both(ours.clone(), ast::BinaryOperator::Eq, theirs.clone()),
+                    binary(ours.clone(), ast::BinaryOperator::Eq, theirs.clone()),
                 );
                 let value = match kind {
                     JoinOperator::Right(_) | JoinOperator::RightOuter(_) => theirs,
                     JoinOperator::FullOuter(_) => call("coalesce", vec![ours, theirs]),
                     _ => ours,
                 };
-                merged.push(Visible { name, value, is_merged: true });
+                merged.push(Visible { name, value, is_struct: false, is_merged: true });
             }
             *on = JoinConstraint::On(condition);
             left = [merged, left, right].concat();
@@ -154,7 +156,7 @@ impl Names<'_> {
     }
 
     /// Binds the relation alone, to learn its columns.
-    fn columns_of(self, factor: &mut ast::TableFactor) -> Result<Vec<Visible>> {
+    pub fn columns_of(self, factor: &mut ast::TableFactor) -> Result<Vec<Visible>> {
         match factor {
             ast::TableFactor::NestedJoin { table_with_joins, alias: None } => {
                 return self.joined(table_with_joins);
@@ -163,11 +165,6 @@ impl Names<'_> {
                 if merges(&mut table_with_joins.clone()) =>
             {
                 return Err(Error::unsupported("an alias for a join with USING or NATURAL"));
-            }
-            ast::TableFactor::Derived { alias: None, .. } => {
-                return Err(Error::unsupported(
-                    "USING or NATURAL beside a subquery that has no alias",
-                ));
             }
             _ => {}
         }
@@ -179,7 +176,7 @@ impl Names<'_> {
         let plan = self
             .binder
             .with_planner(|planner| planner.sql_statement_to_plan(ast::Statement::Query(probe)))?;
-        let visible = |column: datafusion::common::Column| {
+        let visible = |(column, field): (Column, &FieldRef)| {
             let parts = column
                 .relation
                 .iter()
@@ -188,14 +185,15 @@ impl Names<'_> {
             Visible {
                 value: Expr::CompoundIdentifier(parts.map(|part| quoted(&part)).collect()),
                 name: column.name,
+                is_struct: field.data_type().is_nested(),
                 is_merged: false,
             }
         };
-        Ok(plan.schema().columns().into_iter().map(visible).collect())
+        Ok(plan.schema().columns().into_iter().zip(plan.schema().fields()).map(visible).collect())
     }
 
     /// In HAVING too, a name that is both an input column and an alias means the column.
-    pub fn having_inputs(self, select: &mut ast::Select) {
+    fn having_inputs(self, select: &mut ast::Select) {
         let Some(mut having) = select.having.take() else { return };
         let mut inputs = None;
         for_each_name(&mut having, |name| {
@@ -236,14 +234,17 @@ impl Names<'_> {
                 aliases.extend(is_alias(select, name).then(|| name.clone()))
             });
         }
-        if aliases.is_empty() || matches!(select.distinct, Some(ast::Distinct::On(_))) {
-            return Ok(());
-        }
-        let inputs = self.visible_in(&mut select.clone()).unwrap_or_default();
-        if !inputs
-            .iter()
-            .any(|column| aliases.iter().any(|alias| name_in(alias).as_ref() == Some(&column.name)))
-        {
+        let hides_input = || {
+            let inputs = self.visible_in(&mut select.clone()).unwrap_or_default();
+            let is_hidden = |column: &Visible| {
+                aliases.iter().any(|alias| name_in(alias).as_ref() == Some(&column.name))
+            };
+            inputs.iter().any(is_hidden)
+        };
+        // Nor would DataFusion keep the columns that only a key's subquery reads.
+        let is_due = select.distinct.is_none() && keys.iter().any(|key| has_subquery(&**key))
+            || !aliases.is_empty() && hides_input();
+        if !is_due || matches!(select.distinct, Some(ast::Distinct::On(_))) {
             return Ok(());
         }
         let mut hidden = Vec::new();
@@ -253,15 +254,7 @@ impl Names<'_> {
             select.projection.push(SelectItem::ExprWithAlias { expr, alias: alias.clone() });
             hidden.push(alias);
         }
-        let mut inner = parse::query("SELECT 1")?;
-        std::mem::swap(&mut inner.body, &mut query.body);
-        query.body = select_all(ast::TableFactor::Derived {
-            lateral: false,
-            subquery: inner,
-            alias: None,
-            sample: None,
-        })?
-        .body;
+        query.body = select_all(derived(enclose(&mut query.body)?, None))?.body;
         if let ast::SetExpr::Select(outer) = query.body.as_mut() {
             let opt_except = Some(ast::ExceptSelectItem {
                 first_element: hidden.remove(0),
@@ -313,7 +306,7 @@ fn spell_out(tree: &mut impl VisitMut, columns: &[Visible]) {
     });
 }
 
-fn order_keys(order: Option<&mut ast::OrderBy>) -> Vec<&mut Expr> {
+pub fn order_keys(order: Option<&mut ast::OrderBy>) -> Vec<&mut Expr> {
     match order.map(|order| &mut order.kind) {
         Some(ast::OrderByKind::Expressions(keys)) => {
             keys.iter_mut().map(|key| &mut key.expr).collect()
@@ -333,27 +326,10 @@ fn is_output(select: &ast::Select, key: &Expr) -> bool {
 }
 
 /// Visits each unqualified name, but not those of subqueries, which have their own scopes.
-fn for_each_name(tree: &mut impl VisitMut, visit: impl FnMut(&mut Expr)) {
-    struct Outermost<F>(usize, F);
-    impl<F: FnMut(&mut Expr)> VisitorMut for Outermost<F> {
-        type Break = ();
-
-        fn pre_visit_query(&mut self, _: &mut ast::Query) -> ControlFlow<()> {
-            self.0 += 1;
-            ControlFlow::Continue(())
+fn for_each_name(tree: &mut impl VisitMut, mut visit: impl FnMut(&mut Expr)) {
+    for_each_own(tree, |part| {
+        if let Expr::Identifier(_) = part {
+            visit(part);
         }
-
-        fn post_visit_query(&mut self, _: &mut ast::Query) -> ControlFlow<()> {
-            self.0 -= 1;
-            ControlFlow::Continue(())
-        }
-
-        fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
-            if let (0, Expr::Identifier(_)) = (self.0, &*expr) {
-                self.1(expr);
-            }
-            ControlFlow::Continue(())
-        }
-    }
-    let _ = tree.visit(&mut Outermost(0, visit));
+    });
 }
