@@ -33,7 +33,7 @@ def canonical(value: object) -> str:
 
 
 def canonical_rows(rows: Iterable[Sequence[object]]) -> Rows:
-    return sorted(tuple(canonical(value) for value in row) for row in rows)
+    return [tuple(canonical(value) for value in row) for row in rows]
 
 
 @contextmanager
@@ -58,8 +58,9 @@ def open_postgresql(address: str, setup: list[str]) -> Iterator[Peer]:
     """The database must compare text by bytes, as one made with `--locale=C.UTF-8` does."""
     with psycopg.connect(address, autocommit=True) as connection:
         connection.execute("SET statement_timeout = '5s'")
+        connection.execute("SET search_path = pg_temp")
         for statement in setup:
-            connection.execute(statement.replace("CREATE", "CREATE TEMPORARY", 1).encode())
+            connection.execute(statement.encode())
 
         def ask(sql: str) -> Rows | None:
             try:
@@ -80,14 +81,16 @@ def main() -> int:
                     stack.enter_context(open_postgresql(address, case["setup"]))
                     for address in sys.argv[2:]
                 ]
-                for sql, rows in case["answers"]:
+                for sql, is_ordered, rows in case["answers"]:
                     ours = canonical_rows(rows)
                     opinions = [answer for ask in peers if (answer := ask(sql)) is not None]
+                    if not is_ordered:
+                        ours, opinions = sorted(ours), [sorted(answer) for answer in opinions]
                     checked += bool(opinions)
                     if opinions and ours not in opinions:
                         wrong += 1
                         theirs = opinions[-1]
-                        print(f"seed {case['seed']}: {sql}")
+                        print(f"seed {case['seed']}, round {case['round']}: {sql}")
                         print(f"  ours alone: {sorted(set(ours) - set(theirs))[:3]} of {len(ours)}")
                         print(f"  theirs: {sorted(set(theirs) - set(ours))[:3]} of {len(theirs)}")
     print(f"{checked} answers checked, {wrong} wrong")

@@ -3,10 +3,10 @@
 use super::dice::Dice;
 use super::tables::{KINDS, Kind, Table, literal};
 
-type Columns = Vec<(String, Kind)>;
+pub(super) type Columns = Vec<(String, Kind)>;
 
 /// The kinds whose values do not depend on the order of additions.
-const EXACT: [Kind; 7] = [
+pub(super) const EXACT: [Kind; 7] = [
     Kind::Integer,
     Kind::Integer,
     Kind::Integer,
@@ -15,50 +15,59 @@ const EXACT: [Kind; 7] = [
     Kind::Date,
     Kind::Bool,
 ];
-const COMPARISONS: [&str; 7] = ["=", "=", "<>", "<", "<=", ">", ">="];
+pub(super) const COMPARISONS: [&str; 7] = ["=", "=", "<>", "<", "<=", ">", ">="];
 
-struct Writer<'a> {
-    dice: &'a mut Dice,
+const DIRECTIONS: [&str; 4] = ["", " DESC", " NULLS FIRST", " DESC NULLS LAST"];
+
+pub struct Query {
+    pub sql: String,
+    /// Whether it sorts by all of its columns.
+    pub is_ordered: bool,
+}
+
+pub(super) struct Writer<'a> {
+    /// Decides the query's shape, which no roll of `values` has any bearing on.
+    pub dice: &'a mut Dice,
+    values: &'a mut Dice,
     tables: &'a [Table],
     aliases: usize,
     has_large: bool,
 }
 
-pub fn generate(dice: &mut Dice, tables: &[Table]) -> String {
-    let mut writer = Writer { dice, tables, aliases: 0, has_large: false };
-    let kinds = writer.kinds(&KINDS);
-    match writer.dice.roll(8) {
-        0 => {
-            let kinds = writer.kinds(&EXACT);
-            let operator = writer.dice.pick(&[
-                "UNION",
-                "UNION ALL",
-                "EXCEPT",
-                "INTERSECT",
-                "EXCEPT ALL",
-                "INTERSECT ALL",
-            ]);
-            format!("{} {operator} {}", writer.select(&kinds, 0), writer.select(&kinds, 0))
-        }
-        1 => {
-            let kinds = writer.kinds(&EXACT);
-            let order = (1..=kinds.len()).map(|position| {
-                format!("{position} {}", writer.dice.pick(&["", "DESC", "NULLS FIRST"]))
-            });
-            let order = order.collect::<Vec<_>>().join(", ");
-            format!(
-                "{} ORDER BY {order} LIMIT {}",
-                writer.select(&kinds, 1),
-                1 + writer.dice.roll(9)
-            )
-        }
-        _ => writer.select(&kinds, 1),
+pub fn generate(dice: &mut Dice, values: &mut Dice, tables: &[Table]) -> Query {
+    let mut writer = Writer { dice, values, tables, aliases: 0, has_large: false };
+    let is_ordered = writer.dice.one_in(5);
+    let is_set = writer.dice.one_in(7);
+    let kinds = writer.kinds(if is_ordered || is_set { &EXACT } else { &KINDS });
+    let mut sql = if is_set { writer.set_operation(&kinds) } else { writer.select(&kinds, 1) };
+    if is_ordered {
+        let keys = (1..=kinds.len()).map(|at| format!("{at}{}", writer.dice.pick(&DIRECTIONS)));
+        sql += &format!(" ORDER BY {}", keys.collect::<Vec<_>>().join(", "));
+        let limit = format!(" LIMIT {}", 1 + writer.values.roll(9));
+        let offset = format!("{limit} OFFSET {}", 1 + writer.values.roll(4));
+        sql += &writer.dice.pick(&[String::new(), limit, offset]);
     }
+    Query { sql, is_ordered }
 }
 
 impl Writer<'_> {
     fn kinds(&mut self, from: &[Kind]) -> Vec<Kind> {
         (0..1 + self.dice.roll(3)).map(|_| self.dice.pick(from)).collect()
+    }
+
+    /// A BOOL would fold away what stands around it, and so is part of the shape.
+    pub fn literal(&mut self, kind: Kind) -> String {
+        literal(if kind == Kind::Bool { self.dice } else { self.values }, kind)
+    }
+
+    fn set_operation(&mut self, kinds: &[Kind]) -> String {
+        let mut sql = self.select(kinds, 0);
+        for _ in 0..self.dice.pick(&[1, 1, 1, 2]) {
+            let operator = self.dice.pick(&["UNION", "UNION", "EXCEPT", "INTERSECT"]);
+            let all = self.dice.pick(&["", " ALL"]);
+            sql += &format!(" {operator}{all} {}", self.select(kinds, 0));
+        }
+        sql
     }
 
     /// A query whose columns `v0`, `v1`, ... are of these kinds.
@@ -75,7 +84,7 @@ impl Writer<'_> {
         } else {
             format!(" WHERE {}", tests.join(" AND "))
         };
-        let style = self.dice.roll(10);
+        let style = self.dice.roll(12);
         let (mut items, mut keys) = (Vec::new(), Vec::new());
         for (position, &kind) in kinds.iter().enumerate() {
             let item = match style {
@@ -84,21 +93,23 @@ impl Writer<'_> {
                     keys[keys.len() - 1].clone()
                 }
                 0..5 => self.aggregate(kind, &columns, true),
-                5 if kind != Kind::Float => self.window(kind, &columns),
+                5 | 7 => self.window(kind, &columns),
+                8 if depth > 0 && position == 0 => self.subquery_value(kind, &columns),
                 _ => self.expr(kind, &columns, 2),
             };
             items.push(format!("{item} AS v{position}"));
         }
         let mut tail = match self.dice.roll(8) {
             _ if keys.is_empty() => String::new(),
-            0 if keys.len() == 1 => format!(" GROUP BY ROLLUP ({})", keys.join(", ")),
+            0 => format!(" GROUP BY {} ({})", self.dice.pick(&["ROLLUP", "CUBE"]), keys.join(", ")),
+            1 => format!(" GROUP BY GROUPING SETS (({}))", keys.join("), (")),
             _ => format!(" GROUP BY {}", keys.join(", ")),
         };
         if style == 0 {
             tail += &format!(
                 " HAVING count(*) {} {}",
                 self.dice.pick(&COMPARISONS),
-                1 + self.dice.roll(3)
+                1 + self.values.roll(3)
             );
         }
         let distinct = if style == 6 && !kinds.contains(&Kind::Float) { "DISTINCT " } else { "" };
@@ -122,6 +133,21 @@ impl Writer<'_> {
             }
             from += &format!(" {kind} {right} ON {}", tests.join(" AND "));
         }
+        if depth > 0 && self.dice.one_in(16) {
+            let (source, own) = self.relation(0);
+            let operator = self.dice.pick(&["=", "=", "<"]);
+            let (test, kind) = (self.link(operator, &own, &columns), self.dice.pick(&EXACT));
+            let (value, tail) = match self.dice.one_in(2) {
+                true => (self.aggregate(kind, &own, false), ""),
+                false => (self.column(kind, &own), " ORDER BY 1 LIMIT 2"),
+            };
+            let (join, alias) =
+                (self.dice.pick(&["JOIN", "LEFT JOIN"]), format!("l{}", self.aliases));
+            from += &format!(
+                " {join} LATERAL (SELECT {value} AS v0 FROM {source} WHERE {test}{tail}) AS {alias} ON true"
+            );
+            columns.push((format!("{alias}.v0"), kind));
+        }
         (from, columns)
     }
 
@@ -135,7 +161,10 @@ impl Writer<'_> {
                 .enumerate()
                 .map(|(position, kind)| (format!("v{position}"), *kind))
                 .collect();
-            (format!("({})", self.select(&kinds, depth - 1)), columns)
+            let is_set = self.dice.one_in(4);
+            let query =
+                if is_set { self.set_operation(&kinds) } else { self.select(&kinds, depth - 1) };
+            (format!("({query})"), columns)
         } else {
             let first = usize::from(self.has_large);
             let table = &self.tables
@@ -171,6 +200,16 @@ impl Writer<'_> {
         }
     }
 
+    fn subquery_value(&mut self, kind: Kind, outer: &Columns) -> String {
+        if kind == Kind::Bool {
+            return format!("({})", self.subquery_test(outer));
+        }
+        let (from, own) = self.relation(0);
+        let operator = self.dice.pick(&["=", "=", ">="]);
+        let test = self.link(operator, &own, outer);
+        format!("(SELECT {} FROM {from} WHERE {test})", self.aggregate(kind, &own, false))
+    }
+
     fn subquery_test(&mut self, outer: &Columns) -> String {
         let (from, own) = self.relation(0);
         let operator = self.dice.pick(&["=", "=", "=", "<", "<>"]);
@@ -186,7 +225,19 @@ impl Writer<'_> {
         let filter =
             if self.dice.one_in(2) { correlation.clone() } else { self.expr(Kind::Bool, &own, 1) };
         let (kind, not) = (self.dice.pick(&EXACT[..5]), self.dice.pick(&["", "NOT "]));
-        match self.dice.roll(4) {
+        match self.dice.roll(6) {
+            4 => {
+                let [value, member] = [outer, &own].map(|side| {
+                    format!("{}, {}", self.column(kind, side), self.column(Kind::Integer, side))
+                });
+                format!("({value}) {not}IN (SELECT {member} FROM {from} WHERE {filter})")
+            }
+            5 => {
+                let (value, member) = (self.column(kind, outer), self.column(kind, &own));
+                let (test, quantifier) =
+                    (self.dice.pick(&COMPARISONS), self.dice.pick(&["ANY", "ALL"]));
+                format!("{value} {test} {quantifier} (SELECT {member} FROM {from} WHERE {filter})")
+            }
             3 => {
                 let (value, member) = (self.column(kind, outer), self.column(kind, &own));
                 let first = format!("SELECT {member} FROM {from} WHERE {filter} ORDER BY 1 LIMIT");
@@ -217,15 +268,15 @@ impl Writer<'_> {
         }
     }
 
-    fn column(&mut self, kind: Kind, columns: &Columns) -> String {
+    pub fn column(&mut self, kind: Kind, columns: &Columns) -> String {
         let fitting: Vec<&String> =
             columns.iter().filter(|(_, own)| *own == kind).map(|(name, _)| name).collect();
         if fitting.is_empty() { self.constant(kind) } else { self.dice.pick(&fitting).clone() }
     }
 
     /// A literal that is no position in a GROUP BY, and has a type of its own.
-    fn constant(&mut self, kind: Kind) -> String {
-        match (literal(self.dice, kind), kind) {
+    pub fn constant(&mut self, kind: Kind) -> String {
+        match (self.literal(kind), kind) {
             (text, Kind::Text) => format!("CAST({text} AS TEXT)"),
             (number, Kind::Integer) => format!("CAST({number} AS INT)"),
             (number, Kind::Numeric) => format!("CAST({number} AS NUMERIC(6,3))"),
@@ -243,13 +294,15 @@ impl Writer<'_> {
     fn aggregate(&mut self, kind: Kind, columns: &Columns, is_fancy: bool) -> String {
         let function = match kind {
             Kind::Integer => self.dice.pick(&["count", "count", "min", "max"]),
-            Kind::Numeric | Kind::Float => self.dice.pick(&["sum", "sum", "min", "max"]),
+            Kind::Numeric => self.dice.pick(&["sum", "sum", "min", "max", "avg"]),
+            Kind::Float => self.dice.pick(&["sum", "min", "max", "avg", "var_pop", "stddev_samp"]),
             Kind::Text | Kind::Date => self.dice.pick(&["min", "max"]),
             Kind::Bool => self.dice.pick(&["bool_and", "bool_or"]),
         };
         let (argument_kind, wrapper) = match (function, kind) {
             ("count", _) => (self.dice.pick(&KINDS), "BIGINT"),
             ("sum", Kind::Numeric) if self.dice.one_in(2) => (Kind::Integer, "NUMERIC(38,0)"),
+            ("avg", Kind::Numeric) => (kind, "NUMERIC(38,3)"),
             _ => (kind, ""),
         };
         let distinct = if is_fancy && self.dice.one_in(8) { "DISTINCT " } else { "" };
@@ -260,114 +313,64 @@ impl Writer<'_> {
         if wrapper.is_empty() { call } else { format!("CAST({call} AS {wrapper})") }
     }
 
-    /// Only those whose value does not depend on the order of ties.
+    /// A call whose value depends on the order of ties is given an order that has none.
     fn window(&mut self, kind: Kind, columns: &Columns) -> String {
-        let call = match kind {
-            Kind::Integer => self.dice.pick(&["rank()", "dense_rank()", "count(*)"]).to_owned(),
-            Kind::Numeric => format!("sum({})", self.column(kind, columns)),
-            Kind::Bool => format!("bool_or({})", self.column(kind, columns)),
-            _ => format!("{}({})", self.dice.pick(&["min", "max"]), self.column(kind, columns)),
+        let value = self.column(kind, columns);
+        let (mut takes_frame, mut counts_rows) = (true, self.dice.one_in(2));
+        let call = match (kind, self.dice.roll(5)) {
+            (_, 0) => {
+                (takes_frame, counts_rows) = (false, true);
+                format!("{}({value}, {})", self.dice.pick(&["lag", "lead"]), self.dice.roll(3))
+            }
+            (_, 1) => {
+                counts_rows = true;
+                let calls = ["first_value($)", "last_value($)", "nth_value($, 2)"];
+                self.dice.pick(&calls).replace('$', &value)
+            }
+            (Kind::Integer, 2 | 3) => {
+                takes_frame = false;
+                let by_row = self.dice.pick(&["row_number()", "ntile(3)"]);
+                if counts_rows { by_row } else { self.dice.pick(&["rank()", "dense_rank()"]) }
+                    .to_owned()
+            }
+            (Kind::Integer, _) => format!("count({value})"),
+            (Kind::Float, 2) => {
+                takes_frame = false;
+                self.dice.pick(&["percent_rank()", "cume_dist()"]).to_owned()
+            }
+            (Kind::Numeric | Kind::Float, 2 | 3) => format!("sum({value})"),
+            (Kind::Bool, _) => format!("bool_or({value})"),
+            _ => format!("{}({value})", self.dice.pick(&["min", "max"])),
         };
-        let [partition, order] = [(); 2].map(|()| {
-            let kind = self.dice.pick(&KINDS);
+        let units =
+            if counts_rows { "ROWS" } else { self.dice.pick(&["RANGE", "RANGE", "GROUPS"]) };
+        let has_frame = takes_frame && !self.dice.one_in(3);
+        let [partition, mut order] = [true, !has_frame || units != "RANGE"].map(|is_any| {
+            let kind = if is_any { self.dice.pick(&KINDS) } else { Kind::Integer };
             self.column(kind, columns)
         });
-        format!(
-            "{call} OVER (PARTITION BY {partition} ORDER BY {order} {})",
-            self.dice.pick(&["", "DESC"])
-        )
-    }
-
-    fn expr(&mut self, kind: Kind, columns: &Columns, depth: usize) -> String {
-        let is_leaf = depth == 0 || kind != Kind::Bool && self.dice.one_in(2);
-        if is_leaf {
-            return if self.dice.one_in(5) {
-                self.constant(kind)
-            } else {
-                self.column(kind, columns)
-            };
+        order += self.dice.pick(&DIRECTIONS);
+        if counts_rows {
+            let tells_apart = |name: &&String| name.ends_with(".id") || name.contains(".v");
+            let names = columns.iter().map(|(name, _)| name).filter(tells_apart);
+            order.extend(names.map(|name| format!(", {name}")));
         }
-        let number = self.dice.pick(&[Kind::Integer, Kind::Numeric]);
-        let any = self.dice.pick(&[KINDS.as_slice(), &EXACT].concat());
-        let templates: &[&str] = match kind {
-            _ if self.dice.one_in(6) => &[
-                "CASE WHEN {b} THEN {=} ELSE {=} END",
-                "CASE WHEN {b} THEN {=} END",
-                "coalesce({=}, {=})",
-                "nullif({=}, {=})",
-            ],
-            Kind::Integer => &[
-                "({=} + {=})",
-                "({=} - {=})",
-                "({=} * {=})",
-                "({=} / nullif({=}, 0))",
-                "({=} % 3)",
-                "({=} / -2)",
-                "abs({=})",
-                "(- {=})",
-                "CAST({n} AS BIGINT)",
-                "CAST(extract(year FROM {d}) AS INT)",
-                "CAST(extract(dow FROM {d}) AS INT)",
-                "CAST({d} - {d} AS INT)",
-                "CAST(length({t}) AS INT)",
-            ],
-            Kind::Numeric => &[
-                "({=} + {n})",
-                "({n} - {=})",
-                "({=} * {n})",
-                "round({=}, 1)",
-                "floor({=})",
-                "CAST({n} AS NUMERIC(34,1))",
-                "round({=} / 4, 6)",
-            ],
-            Kind::Float => &["({=} + {=})", "({=} * 2)", "({=} / 4)", "(- {=})"],
-            Kind::Text => &["upper({=})", "substring({=}, 1, 2)", "({=} || {=})", "({=} || 'a')"],
-            Kind::Date => &["({=} + 1)", "({=} - 400)"],
-            Kind::Bool => &[
-                "({a} {<} {a})",
-                "({a} {<} {l})",
-                "({a} {<} {l})",
-                "({i} {<} {n})",
-                "({a} IN ({l}, {l}, {l}))",
-                "({a} NOT IN ({l}, {l}))",
-                "({a} BETWEEN {l} AND {l})",
-                "({a} IS NULL)",
-                "({a} IS NOT NULL)",
-                "({a} IS DISTINCT FROM {a})",
-                "({=} AND {=})",
-                "({=} OR {=})",
-                "({=} OR {=})",
-                "(NOT {=})",
-                "({=} IS NOT TRUE)",
-                "({t} LIKE 'a%')",
-                "({t} NOT LIKE '%_a%')",
-            ],
-        };
-        let mut parts = self.dice.pick(templates).split(['{', '}']);
-        let mut sql = String::new();
-        while let Some(text) = parts.next() {
-            sql += text;
-            sql += &match parts.next() {
-                None => break,
-                Some("<") => self.dice.pick(&COMPARISONS).to_owned(),
-                Some("l") => literal(self.dice, any),
-                Some(hole) => {
-                    let kinds = [
-                        ("a", any),
-                        ("n", number),
-                        ("i", Kind::Integer),
-                        ("b", Kind::Bool),
-                        ("d", Kind::Date),
-                        ("t", Kind::Text),
-                    ];
-                    let own = kinds
-                        .iter()
-                        .find(|(letter, _)| *letter == hole)
-                        .map_or(kind, |(_, kind)| *kind);
-                    self.expr(own, columns, depth - 1)
-                }
-            };
+        if has_frame {
+            let (near, far) = (1 + self.values.roll(2), 2 + self.values.roll(3));
+            let ends = [
+                "UNBOUNDED PRECEDING".to_owned(),
+                format!("{far} PRECEDING"),
+                format!("{near} PRECEDING"),
+                "CURRENT ROW".to_owned(),
+                format!("{near} FOLLOWING"),
+                format!("{far} FOLLOWING"),
+                "UNBOUNDED FOLLOWING".to_owned(),
+            ];
+            let start = self.dice.roll(6);
+            let end = (start + self.dice.roll(7 - start)).max(1);
+            order += &format!(" {units} BETWEEN {} AND {}", ends[start], ends[end]);
         }
-        sql
+        let partition = self.dice.pick(&[format!("PARTITION BY {partition} "), String::new()]);
+        format!("{call} OVER ({partition}ORDER BY {order})")
     }
 }

@@ -43,14 +43,14 @@ const TYPES: [(&str, Kind, [&str; 2]); 11] = [
 ];
 
 /// A value from a small set, so that equalities and joins find some.
-pub fn literal(dice: &mut Dice, kind: Kind) -> String {
+pub fn literal(values: &mut Dice, kind: Kind) -> String {
     // The lesser of two rolls favours the first values.
-    let skewed = dice.roll(12).min(dice.roll(12));
+    let skewed = values.roll(12).min(values.roll(12));
     match kind {
         Kind::Integer => [1, 2, 0, 3, -1, 4, 5, 7, -3, 10, 100, 1000][skewed].to_string(),
         Kind::Numeric => [
-            "1.0", "2.5", "0.0", "-0.5", "3.00", "0.25", "7.1", "-2.5", "10.05", "0.005", "99.99",
-            "4.0",
+            "1.000", "2.500", "0.000", "-0.500", "3.000", "0.250", "7.100", "-2.500", "10.050",
+            "0.005", "99.990", "4.000",
         ][skewed]
             .to_owned(),
         Kind::Float => format!("CAST({} AS DOUBLE PRECISION)", skewed as f64 * 0.75 - 1.5),
@@ -63,14 +63,14 @@ pub fn literal(dice: &mut Dice, kind: Kind) -> String {
     }
 }
 
-/// The tables, and the statements that make them.
-pub fn generate(dice: &mut Dice) -> (Vec<Table>, Vec<String>) {
+/// The tables, and the statements that make them. `dice` decides all but their `values`.
+pub fn generate(dice: &mut Dice, values: &mut Dice) -> (Vec<Table>, Vec<String>) {
     let mut setup = Vec::new();
-    let tables = (0..4).map(|index| table(dice, index, &mut setup)).collect();
+    let tables = (0..4).map(|index| table(dice, values, index, &mut setup)).collect();
     (tables, setup)
 }
 
-fn table(dice: &mut Dice, index: usize, setup: &mut Vec<String>) -> Table {
+fn table(dice: &mut Dice, values: &mut Dice, index: usize, setup: &mut Vec<String>) -> Table {
     let name = format!("t{index}");
     let mut types: Vec<_> = KINDS
         .iter()
@@ -79,6 +79,7 @@ fn table(dice: &mut Dice, index: usize, setup: &mut Vec<String>) -> Table {
     types.extend((0..3).map(|_| &TYPES[dice.roll(TYPES.len())]));
     let definitions: Vec<String> =
         types.iter().enumerate().map(|(at, (sql, ..))| format!("c{at} {sql}")).collect();
+    setup.push(format!("DROP TABLE IF EXISTS {name}"));
     setup.push(format!("CREATE TABLE {name} (id INT, {})", definitions.join(", ")));
 
     // For each column: how rare NULLs are, and extremes, and whether most values are its own.
@@ -95,20 +96,26 @@ fn table(dice: &mut Dice, index: usize, setup: &mut Vec<String>) -> Table {
     let rows = if index == 0 {
         dice.pick(&[40, 300, 2500])
     } else {
-        dice.pick(&[0, 1, 5, 12, 12, 30, 30, 30])
+        dice.pick(&[0, 1, 5, 12, 12, 12, 12, 30, 30, 30, 30, 30])
     };
     let mut row = |id: usize| {
-        let values =
+        let cells =
             types.iter().zip(&habits).map(|((_, kind, extremes), (nulls, extreme, is_varied))| {
                 match kind {
-                    _ if dice.one_in(*nulls) => "NULL".to_owned(),
-                    _ if dice.one_in(*extreme) => dice.pick(extremes).to_owned(),
-                    Kind::Text if *is_varied => format!("'{}{id}'", dice.pick(&["a", "b", "é"])),
-                    Kind::Integer | Kind::Numeric if *is_varied => dice.roll(2 * rows).to_string(),
-                    _ => literal(dice, *kind),
+                    // The first rows settle a column's range and NULLs, on which kernels depend.
+                    _ if id < 2 && *extreme < usize::MAX => extremes[id].to_owned(),
+                    _ if id == 2 && *nulls < usize::MAX || values.one_in(*nulls) => {
+                        "NULL".to_owned()
+                    }
+                    _ if values.one_in(*extreme) => values.pick(extremes).to_owned(),
+                    Kind::Text if *is_varied => format!("'{}{id}'", values.pick(&["a", "b", "é"])),
+                    Kind::Integer | Kind::Numeric if *is_varied => {
+                        values.roll(2 * rows).to_string()
+                    }
+                    _ => literal(values, *kind),
                 }
             });
-        format!("({id}, {})", values.collect::<Vec<_>>().join(", "))
+        format!("({id}, {})", cells.collect::<Vec<_>>().join(", "))
     };
     if rows > 0 {
         setup.push(format!(
