@@ -9,7 +9,7 @@ use penstock_storage::Snapshot;
 
 use super::calls::{self, Folded};
 use super::device::Limits;
-use super::text::TextBounds;
+use super::text::{self, TextBounds};
 use crate::exec::SharedPlans;
 use crate::plan::{
     Aggregate, AggregateFunction, Arithmetic, Callee, Class, Expr, ExprOp, Field, Node, Op, Var,
@@ -24,7 +24,7 @@ const MAX_TEXT_BYTES: u32 = 512;
 /// A key's every digit is compared on each probe.
 const MAX_TEXT_KEY_BYTES: u32 = 128;
 /// A dictionary that a kernel decodes goes to the device with each submission.
-const MAX_DECODED_TEXTS: usize = 1 << 17;
+const MAX_DECODED_BYTES: u64 = 4 << 20;
 
 /// Answers for the nodes of one plan.
 pub struct Support {
@@ -162,11 +162,8 @@ fn operation(expr: &Expr) -> Check {
             no_kernel(format!("LIKE patterns of more than {} bytes", Pattern::MAX_POSITIONS))
         }
         ExprOp::Decode
-            if expr.args[0]
-                .facts
-                .dictionary
-                .as_ref()
-                .is_none_or(|texts| texts.len() > MAX_DECODED_TEXTS) =>
+            if text::entry_bytes(expr).map(|bytes| 8 + u64::from(bytes)).sum::<u64>()
+                > MAX_DECODED_BYTES =>
         {
             no_kernel("decoding so large a dictionary")
         }

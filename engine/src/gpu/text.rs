@@ -97,11 +97,7 @@ impl TextBounds {
         match &expr.op {
             ExprOp::Column(var) => self.var(*var),
             ExprOp::Literal(value) => Some(literal_bytes(value)),
-            ExprOp::Decode => {
-                let dictionary = expr.args[0].facts.dictionary.as_ref()?;
-                let lengths = dictionary.entries().views().iter().map(|view| *view as u32);
-                Some(lengths.max().unwrap_or(0))
-            }
+            ExprOp::Decode => Some(entry_bytes(expr).max().unwrap_or(0)),
             ExprOp::Case | ExprOp::Call(Callee::Fail(_) | Callee::LimitLength(_)) => {
                 bounds.try_fold(0, |most, bound| Some(bound?.max(most)))
             }
@@ -131,6 +127,11 @@ impl TextBounds {
             _ => None,
         }
     }
+}
+
+/// The length of each text that a `Decode` can give.
+pub fn entry_bytes(decode: &Expr) -> impl Iterator<Item = u32> {
+    decode.args[0].facts.dictionary.iter().flat_map(|texts| texts.entries().lengths())
 }
 
 fn literal_bytes(value: &Value) -> u32 {

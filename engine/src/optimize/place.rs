@@ -86,6 +86,8 @@ const GPU_PIPELINE_SECONDS: f64 = 0.5e-3;
 const KERNEL_COMPILE_SECONDS: f64 = 0.05;
 /// A row through a hash table, in plain values.
 const HASH_VALUES: f64 = 6.0;
+/// A row through a full sort, likewise.
+const SORT_VALUES: f64 = 40.0;
 
 pub fn cost(root: &Node, snapshot: &Snapshot, gpu: Option<&Gpu>, threads: usize) -> Cost {
     let mut cost = Cost::default();
@@ -94,6 +96,8 @@ pub fn cost(root: &Node, snapshot: &Snapshot, gpu: Option<&Gpu>, threads: usize)
         let values = match node.op {
             Op::Scan(_) => node.estimated_rows * node.output.len() as f64 / 2.0,
             Op::Join(_) | Op::Reduce(_) => input_rows * (HASH_VALUES + node.exprs().len() as f64),
+            Op::Sort { limit: Some(_), .. } => input_rows,
+            Op::Sort { .. } | Op::Window(_) => input_rows * SORT_VALUES,
             _ => input_rows * node.exprs().len() as f64,
         };
         for input in node.inputs.iter().filter(|input| input.device != node.device) {
