@@ -269,8 +269,6 @@ pub enum DatePart {
     Day,
     DayOfWeek,
     DayOfYear,
-    /// By ISO 8601.
-    Week,
 }
 
 impl Class {

@@ -1,11 +1,9 @@
 //! The calls of the host's function library that kernels compute too.
 
 use penstock_shaders::layout::BitFold;
-use penstock_shaders::{DatePart, FloatOp, Op, Rounding, TextOp};
+use penstock_shaders::{FloatOp, Op, Rounding, TextOp};
 
-use crate::plan::types::MICROS_PER_DAY;
-use crate::plan::{Aggregate, AggregateFunction, Arithmetic, Callee, Class, Expr, ExprOp, Value};
-use datafusion::arrow::datatypes::DataType;
+use crate::plan::{Aggregate, AggregateFunction, Callee, Class, Expr, ExprOp};
 
 /// A borrowed aggregate that a group's table can hold.
 #[derive(Clone, Copy)]
@@ -18,22 +16,10 @@ pub enum Folded {
 }
 
 /// The operation that computes a call, and its arguments. Any others are literals that it holds.
-pub fn scalar(expr: &Expr) -> Option<(Op, Vec<Expr>)> {
+pub fn scalar(expr: &Expr) -> Option<(Op, &[Expr])> {
     let ExprOp::Call(callee) = &expr.op else { return None };
     let class = expr.args.first()?.class();
     let op = match (callee, &expr.args[..]) {
-        (Callee::Function { name, .. }, [part, moment]) if name == "date_part" => {
-            let days = match moment.data_type {
-                DataType::Date32 => moment.clone(),
-                DataType::Timestamp(_, None) if moment.class().is_integer() => {
-                    let day = Expr::integer(MICROS_PER_DAY);
-                    moment.clone().arithmetic(Arithmetic::FloorDivide, day, DataType::Date32)
-                }
-                _ => return None,
-            };
-            let is_week = matches!(part.as_literal()?, Value::Text(part) if part.eq_ignore_ascii_case("week"));
-            return is_week.then(|| (Op::DatePart(DatePart::Week), vec![days]));
-        }
         (Callee::Function { name, .. }, [_, rest @ ..]) if class == Class::Text => {
             Op::Text(of_text(name, rest)?)
         }
@@ -50,11 +36,11 @@ pub fn scalar(expr: &Expr) -> Option<(Op, Vec<Expr>)> {
                 "BIT_XOR" => BitFold::Xor,
                 _ => return None,
             };
-            return Some((Op::Bitwise(bits), both.to_vec()));
+            return Some((Op::Bitwise(bits), both));
         }
         _ => return None,
     };
-    Some((op, vec![expr.args[0].clone()]))
+    Some((op, &expr.args[..1]))
 }
 
 fn of_float(name: &str) -> Option<FloatOp> {

@@ -213,7 +213,6 @@ fn date_part(part: DatePart) -> &'static str {
         DatePart::Month => "date_month",
         DatePart::Day => "date_day",
         DatePart::DayOfWeek => "date_day_of_week",
-        DatePart::Week => "date_week",
         DatePart::DayOfYear => "date_day_of_year",
     }
 }

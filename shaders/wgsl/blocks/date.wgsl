@@ -50,9 +50,3 @@ fn date_day_of_year(days: i32) -> i32 {
     let from_march = date.days_since_march + 60u + u32(leap);
     return i32(select(from_march, date.days_since_march - 305u, date.month <= 2u));
 }
-
-// By ISO 8601: a week starts on Monday, and belongs to the year of its Thursday.
-fn date_week(days: i32) -> i32 {
-    let thursday = days + 3 - (date_day_of_week(days) + 6) % 7;
-    return (date_day_of_year(thursday) + 6) / 7;
-}

@@ -1,7 +1,5 @@
 //! From the plan's expressions to the generator's. A float becomes the integer of its bits.
 
-use std::borrow::Cow;
-
 use datafusion::arrow::datatypes::DataType;
 use hashbrown::HashSet;
 use parking_lot::Mutex;
@@ -139,10 +137,10 @@ impl Translator {
     pub fn expr(&self, expr: &plan::Expr) -> Result<shaders::Expr> {
         let (op, args) = match (&expr.op, calls::scalar(expr)) {
             (ExprOp::Call(Callee::Fail(message)), _) => {
-                (Op::Fail(self.code(Error::BadValue { message: message.clone() })), Cow::default())
+                (Op::Fail(self.code(Error::BadValue { message: message.clone() })), &[][..])
             }
-            (_, Some((op, args))) => (op, args.into()),
-            (_, None) => (op(expr)?, Cow::from(&expr.args)),
+            (_, Some(call)) => call,
+            (_, None) => (op(expr)?, &expr.args[..]),
         };
         let args = args.iter().map(|arg| self.expr(arg)).collect::<Result<_>>()?;
         let mut result = shaders::Expr {
