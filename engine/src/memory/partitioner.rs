@@ -71,7 +71,7 @@ impl Partitioner {
         let members: Vec<UInt32Array> =
             self.members.iter_mut().map(|rows| std::mem::take(rows).into()).collect();
         // A column at a time, so that the one being read stays in cache.
-        let mut columns = vec![Vec::with_capacity(all.num_columns()); PARTITIONS];
+        let mut columns = vec![Vec::new(); PARTITIONS];
         for column in all.columns() {
             for (own, rows) in columns.iter_mut().zip(&members).filter(|it| !it.1.is_empty()) {
                 own.push(take(column, rows, None)?);

@@ -13,12 +13,8 @@ pub fn spell_groups(select: &mut ast::Select) -> Result<()> {
     *keys = std::mem::take(keys).into_iter().flat_map(members).collect();
     for key in keys.iter_mut() {
         *key = match key {
-            Expr::Rollup(parts) if parts.iter().any(|part| part.len() != 1) => {
-                Expr::GroupingSets(rollup(parts))
-            }
-            Expr::Cube(parts) if parts.iter().any(|part| part.len() != 1) => {
-                Expr::GroupingSets(cube(parts)?)
-            }
+            Expr::Rollup(parts) if !is_plain(parts) => Expr::GroupingSets(rollup(parts)),
+            Expr::Cube(parts) if !is_plain(parts) => Expr::GroupingSets(cube(parts)?),
             Expr::GroupingSets(sets) => {
                 let each: Vec<_> = sets.iter_mut().map(nested_sets).collect::<Result<_>>()?;
                 Expr::GroupingSets(each.concat())
@@ -31,6 +27,11 @@ pub fn spell_groups(select: &mut ast::Select) -> Result<()> {
     }
     spell_positions(select);
     Ok(())
+}
+
+/// DataFusion takes only single keys in ROLLUP and CUBE, and each only once.
+fn is_plain(parts: &[Vec<Expr>]) -> bool {
+    parts.iter().enumerate().all(|(at, part)| part.len() == 1 && !parts[..at].contains(part))
 }
 
 fn members(key: Expr) -> Vec<Expr> {
