@@ -14,6 +14,9 @@ const NESTINGS: [(&str, &str, &str, &str); 7] = [
     ("SELECT n FROM ", "(SELECT n FROM ", "one", ") d"),
 ];
 
+/// Writes a query of so many terms.
+type Chain = fn(usize) -> String;
+
 fn with_table(device: &[(&str, &str)]) -> Connection {
     let mut connection = connect(device);
     connection.execute("CREATE TABLE one AS SELECT 1 AS n").unwrap();
@@ -45,7 +48,7 @@ fn nesting() {
 
 #[test]
 fn chains() {
-    let chains: [(&str, usize, fn(usize) -> String); 5] = [
+    let chains: [(&str, usize, Chain); 5] = [
         ("500", 500, |count| format!("SELECT {} FROM one", joined(count, " + ", |_| "n".into()))),
         ("1", 900, |count| {
             format!("SELECT n FROM one WHERE {}", joined(count, " OR ", |at| format!("n = {at}")))
