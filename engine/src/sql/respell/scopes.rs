@@ -227,7 +227,16 @@ impl Names<'_> {
                 **key = Expr::Identifier(alias);
             }
         }
-        keys.retain(|key| !is_output(select, key));
+        keys.retain(|key| !is_output(select, key) && !is_selected_column(select, key));
+        let mut is_missed = false;
+        for key in &mut keys {
+            is_missed |= has_subquery(&**key);
+            for_each_own(*key, |part| {
+                if let Expr::CompoundIdentifier(path) = part {
+                    is_missed |= is_alias(select, &Expr::Identifier(path[path.len() - 1].clone()));
+                }
+            });
+        }
         let mut aliases = Vec::new();
         for key in &mut keys {
             for_each_name(*key, |name| {
@@ -241,9 +250,8 @@ impl Names<'_> {
             };
             inputs.iter().any(is_hidden)
         };
-        // Nor would DataFusion keep the columns that only a key's subquery reads.
-        let is_due = select.distinct.is_none() && keys.iter().any(|key| has_subquery(&**key))
-            || !aliases.is_empty() && hides_input();
+        // Nor would DataFusion keep a column that only a subquery reads, or that has an alias's name.
+        let is_due = select.distinct.is_none() && is_missed || !aliases.is_empty() && hides_input();
         if !is_due || matches!(select.distinct, Some(ast::Distinct::On(_))) {
             return Ok(());
         }
@@ -318,6 +326,15 @@ pub fn order_keys(order: Option<&mut ast::OrderBy>) -> Vec<&mut Expr> {
 fn is_alias(select: &ast::Select, name: &Expr) -> bool {
     let has_name = |item: &SelectItem| matches!(item, SelectItem::ExprWithAlias { alias, .. } if Some(identifier(alias)) == name_in(name));
     select.projection.iter().any(has_name)
+}
+
+fn is_selected_column(select: &ast::Select, key: &Expr) -> bool {
+    select.projection.iter().any(|item| match item {
+        SelectItem::UnnamedExpr(Expr::CompoundIdentifier(path)) => {
+            name_in(key).is_some() && path.last().map(identifier) == name_in(key)
+        }
+        _ => false,
+    })
 }
 
 /// Whether an ORDER BY key is a position or an alias.
