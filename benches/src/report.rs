@@ -5,7 +5,7 @@ use crate::{Options, Result};
 
 /// DuckDB divides and averages in doubles. Every other value must be the same to the last digit.
 const FLOAT_TOLERANCE: f64 = 1e-9;
-/// A query is on the GPU if no host node that works on rows, its final sort aside, takes in more.
+/// A query is on the GPU if no host node that works on rows takes in more.
 const MAX_HOST_ROWS: u64 = 10_000;
 
 pub fn print(options: &Options) -> Result<()> {
