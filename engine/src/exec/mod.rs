@@ -7,6 +7,7 @@ pub mod carrier;
 pub mod flow;
 pub mod part;
 mod recursive;
+mod seen;
 mod shared;
 mod statement;
 mod tasks;

@@ -3,21 +3,16 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{BooleanArray, RecordBatch};
-use datafusion::arrow::compute::filter_record_batch;
-use datafusion::arrow::row::{RowConverter, SortField};
+use datafusion::arrow::array::RecordBatch;
 use futures::{StreamExt, TryStreamExt, stream};
-use hashbrown::HashSet;
 
 use super::flow::flow;
+use super::seen::Seen;
 use super::{BatchStream, Producer, Statement, merged};
-use crate::memory::{Parked, Reservation};
+use crate::memory::Parked;
 use crate::monitor::{Counters, Stage};
 use crate::plan::{Node, Op, Var};
 use crate::{Error, Result};
-
-/// What the set spends on a row, beside the row itself.
-const BYTES_PER_KEY: u64 = 48;
 
 struct Recursion {
     id: u32,
@@ -27,8 +22,9 @@ struct Recursion {
     added: Vec<Parked>,
     counters: Arc<Counters>,
     /// Every row so far, unless the query is a UNION ALL.
-    seen: Option<HashSet<Box<[u8]>>>,
-    seen_memory: Reservation,
+    seen: Option<Seen>,
+    /// New rows that are still to be emitted.
+    late: Vec<Parked>,
 }
 
 pub(super) fn lower(node: &Node, statement: &Arc<Statement>) -> Result<Arc<dyn Producer>> {
@@ -60,8 +56,8 @@ pub(super) fn lower(node: &Node, statement: &Arc<Statement>) -> Result<Arc<dyn P
             round: merged(start.clone()),
             added: Vec::new(),
             counters: counters.clone(),
-            seen: distinct.then(HashSet::new),
-            seen_memory: running.memory.reservation(),
+            seen: distinct.then(|| Seen::new(&running, &counters)),
+            late: Vec::new(),
         };
         let emit = emit.clone();
         stream::try_unfold(recursion, Recursion::next).map(move |rows| emit(rows?)).boxed()
@@ -72,9 +68,15 @@ impl Recursion {
     async fn next(mut self) -> Result<Option<(RecordBatch, Recursion)>> {
         loop {
             self.statement.cancellation.check()?;
+            if let Some(late) = self.late.pop() {
+                return Ok(Some((self.added.push_mut(late).load()?, self)));
+            }
             match self.round.try_next().await? {
                 Some(rows) => {
-                    let rows = self.unseen(rows)?;
+                    let rows = match &mut self.seen {
+                        Some(seen) => seen.add(rows)?,
+                        None => rows,
+                    };
                     if rows.num_rows() > 0 {
                         self.added.push(Parked::new(
                             &rows,
@@ -83,6 +85,11 @@ impl Recursion {
                         )?);
                         return Ok(Some((rows, self)));
                     }
+                }
+                None if let Some(seen) =
+                    self.seen.as_mut().filter(|seen| seen.holds_rows_back()) =>
+                {
+                    (self.round, self.late) = (stream::empty().boxed(), seen.end_round().await?.0);
                 }
                 None if self.added.is_empty() => return Ok(None),
                 None => {
@@ -93,20 +100,5 @@ impl Recursion {
                 }
             }
         }
-    }
-
-    fn unseen(&mut self, rows: RecordBatch) -> Result<RecordBatch> {
-        let Some(seen) = &mut self.seen else { return Ok(rows) };
-        let fields = rows.columns().iter().map(|column| SortField::new(column.data_type().clone()));
-        let keys = RowConverter::new(fields.collect())?.convert_columns(rows.columns())?;
-        let is_new: Vec<bool> = keys.iter().map(|key| seen.insert(key.data().into())).collect();
-        let new_keys = keys.iter().zip(&is_new).filter(|(_, is_new)| **is_new);
-        let new_bytes: u64 = new_keys.map(|(key, _)| key.data().len() as u64 + BYTES_PER_KEY).sum();
-        if !self.seen_memory.try_resize(self.seen_memory.size_bytes() + new_bytes)? {
-            return Err(Error::unsupported(
-                "a recursive UNION whose distinct rows do not fit in memory (UNION ALL spools)",
-            ));
-        }
-        Ok(filter_record_batch(&rows, &BooleanArray::from(is_new))?)
     }
 }

@@ -12,6 +12,7 @@ mod operators;
 mod pivot;
 mod rows;
 mod scopes;
+mod windows;
 
 use std::ops::ControlFlow;
 
@@ -83,6 +84,7 @@ impl VisitorMut for Respell<'_> {
     fn pre_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<Error> {
         or_stop(parse::check_relations(select.from.len()))?;
         from::read_utility(select);
+        windows::spell_out_extensions(select);
         or_stop(grouping::spell_groups(select))
     }
 
