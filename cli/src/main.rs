@@ -1,5 +1,6 @@
 //! The `penstock` command.
 
+mod backup;
 mod demo;
 mod devices;
 mod error;
@@ -23,6 +24,12 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 enum Command {
     /// Run SQL from an argument, a file, a pipe or the keyboard
     Sql(sql::Arguments),
+    /// Copy a database to a new or empty folder, checking all of it on the way
+    Backup(backup::Backup),
+    /// Make a database of a backup, in a new or empty folder
+    Restore(backup::Restore),
+    /// Check every checksum of a database
+    Check(backup::Check),
     /// List each GPU adapter, its features, and whether it would be used
     Devices,
     /// Load generated TPC-H data, run a join, and show the answer and its nodes
@@ -35,6 +42,9 @@ fn main() -> ExitCode {
     unsafe { std::env::set_var("NODEVICE_SELECT", "1") };
     let ran = match Command::parse() {
         Command::Sql(arguments) => sql::run(arguments),
+        Command::Backup(arguments) => backup::copy(&arguments.db, &arguments.to),
+        Command::Restore(arguments) => backup::copy(&arguments.from, &arguments.db),
+        Command::Check(arguments) => backup::check(&arguments.db),
         Command::Devices => devices::run(),
         Command::Demo(arguments) => demo::run(arguments),
     };

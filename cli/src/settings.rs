@@ -13,6 +13,9 @@ pub struct Arguments {
     /// Where statements run
     #[arg(long, value_parser = ["auto", "gpu", "cpu"], ignore_case = true)]
     device: Option<String>,
+    /// The database to start in, if not master
+    #[arg(long, value_name = "NAME")]
+    database: Option<String>,
     /// Change a setting, as SET does
     #[arg(long = "set", value_name = "NAME=VALUE", value_parser = assignment)]
     assignments: Vec<(String, String)>,
@@ -40,8 +43,8 @@ impl Arguments {
         for (name, value) in &self.assignments {
             settings.set(name, value)?;
         }
-        if let Some(device) = &self.device {
-            settings.set("device", device)?;
+        for (name, value) in [("device", &self.device), ("database", &self.database)] {
+            value.as_ref().map_or(Ok(()), |value| settings.set(name, value))?;
         }
         Ok(settings)
     }

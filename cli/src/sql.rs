@@ -63,9 +63,13 @@ pub fn run(arguments: Arguments) -> Result<()> {
         is_terminal,
     };
     match script {
-        Some(text) => session.read(text.as_bytes()),
-        None => session.read(io::stdin().lock()),
+        Some(text) => session.read(text.as_bytes())?,
+        None => session.read(io::stdin().lock())?,
     }
+    if session.connection.is_in_transaction() {
+        eprintln!("NOTICE: the transaction was not committed, and has been rolled back");
+    }
+    Ok(())
 }
 
 impl Session {
@@ -74,7 +78,9 @@ impl Session {
         let (mut script, mut line) = (Script::default(), String::new());
         for number in 0.. {
             if self.is_terminal {
-                eprint!("{}", if script.is_open() { "master-> " } else { "master=> " });
+                let (_, database) = self.connection.settings().get("database")?;
+                let transaction = if self.connection.is_in_transaction() { "*" } else { "" };
+                eprint!("{database}{}{transaction}> ", if script.is_open() { '-' } else { '=' });
             }
             line.clear();
             let unreadable = |cause| Error::Input { name: "standard input".to_owned(), cause };
@@ -96,6 +102,7 @@ impl Session {
             .connection
             .query(sql)
             .map_err(Error::from)
+            .inspect(|rows| rows.notices().iter().for_each(|notice| eprintln!("NOTICE: {notice}")))
             .and_then(|rows| output::print(rows, self.format));
         match ran {
             Err(Error::Engine(error)) if self.is_terminal => eprintln!("ERROR: {error}"),

@@ -37,6 +37,18 @@ pub enum Error {
     TextTooLong { chars: usize, max_chars: u32 },
     #[error("column \"{column}\" of table \"{table}\" is NOT NULL, and a value for it is NULL")]
     NullNotAllowed { table: String, column: String },
+    #[error(
+        "duplicate key: ({columns}) = ({values}) would be twice in table \"{table}\", against its unique key \"{key}\""
+    )]
+    DuplicateKey { table: String, key: String, columns: String, values: String },
+    #[error("a statement of this transaction has failed, so nothing more runs until ROLLBACK")]
+    TransactionFailed,
+    #[error("the transaction was rolled back, since one of its statements had failed")]
+    RolledBack,
+    #[error("the table cannot be rewritten while other transactions are open; try again later")]
+    UpkeepMustWait,
+    #[error("{} damaged:\n{}", if reports.len() == 1 { "a chunk is" } else { "chunks are" }, reports.join("\n"))]
+    Damaged { reports: Vec<String> },
     #[error("no file matches '{pattern}'")]
     NoFiles { pattern: String },
     #[error("cannot read {}: {message}", path.display())]

@@ -17,6 +17,8 @@ pub(crate) enum DeviceChoice {
 /// The settings of a database, which each of its connections starts with and may change.
 #[derive(Clone, Debug)]
 pub struct Settings {
+    pub(crate) database: String,
+    pub(crate) upkeep: bool,
     pub(crate) device: DeviceChoice,
     pub(crate) gpu: GpuSettings,
     pub(crate) gpu_fusion: bool,
@@ -154,11 +156,27 @@ const SETTINGS: &[Setting] = &[
             rows.map(|rows| settings.chunk_rows = rows)
         },
     },
+    Setting {
+        name: "upkeep",
+        expected: "on or off",
+        get: |settings| show_switch(settings.upkeep),
+        set: |settings, value| switch(value).map(|on| settings.upkeep = on),
+    },
+    Setting {
+        name: "database",
+        expected: "a database's name",
+        get: |settings| settings.database.clone(),
+        set: |settings, value| {
+            (!value.is_empty()).then(|| value.clone_into(&mut settings.database))
+        },
+    },
 ];
 
 impl Default for Settings {
     fn default() -> Settings {
         Settings {
+            database: crate::sql::statements::schemas::MASTER.to_owned(),
+            upkeep: true,
             device: DeviceChoice::Auto,
             gpu: GpuSettings::default(),
             gpu_fusion: true,
@@ -196,6 +214,11 @@ impl Settings {
     /// What the host may hold for statements and caches.
     pub(crate) fn host_memory_bytes(&self) -> u64 {
         self.spool_memory_bytes.unwrap_or_else(|| usable_memory_bytes() / 2)
+    }
+
+    /// What each setting takes, in the order of [`Settings::iter`].
+    pub(crate) fn expectations() -> impl Iterator<Item = &'static str> {
+        SETTINGS.iter().map(|setting| setting.expected)
     }
 
     /// Every setting's name and value.

@@ -40,6 +40,23 @@ impl Bitmap {
         self.len += 1;
     }
 
+    /// Sets a bit, and returns whether it was clear.
+    pub fn insert(&mut self, index: usize) -> bool {
+        let was_clear = !self.get(index);
+        self.words[index / 64] |= 1 << (index % 64);
+        was_clear
+    }
+
+    /// The indexes of the bits that are set.
+    pub fn ones(&self) -> impl Iterator<Item = usize> + '_ {
+        self.words.iter().enumerate().flat_map(|(index, &word)| {
+            let rests = std::iter::successors(Some(word), |rest| Some(rest & rest.wrapping_sub(1)));
+            rests
+                .take_while(|rest| *rest != 0)
+                .map(move |rest| 64 * index + rest.trailing_zeros() as usize)
+        })
+    }
+
     pub fn words(&self) -> &[u64] {
         &self.words
     }

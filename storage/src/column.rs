@@ -76,7 +76,18 @@ pub(crate) fn write(column: &EncodedColumn, pages: &mut PageWriter) -> Extent {
         validity: column.validity.as_ref().map(|v| pages.write(v.words())),
         encoding: StoredEncoding::write(&column.encoding, pages),
     };
-    let footer = format::serialize(&footer, Vec::new());
+    close(&footer, pages)
+}
+
+/// Appends a filter, as a column whose every row is those bytes.
+pub(crate) fn write_filter(words: &[u32], pages: &mut PageWriter) -> Extent {
+    pages.column_start = pages.bytes.len();
+    let encoding = StoredEncoding::ConstantBytes(pages.write(words));
+    close(&Footer { validity: None, encoding }, pages)
+}
+
+fn close(footer: &Footer, pages: &mut PageWriter) -> Extent {
+    let footer = format::serialize(footer, Vec::new());
     let extent = Extent {
         offset: pages.column_start as u64,
         pages_bytes: (pages.bytes.len() - pages.column_start) as u64,

@@ -51,6 +51,20 @@ pub enum Error {
     #[error("the table (id {}) was dropped or replaced while this statement ran", table.0)]
     TableGone { table: TableId },
 
+    #[error(
+        "another transaction has changed the same rows or definition of table \"{name}\"; try again"
+    )]
+    Conflict { name: String },
+
+    #[error("{name} is not empty: it holds \"{held}\"")]
+    SchemaInUse { name: crate::DefinitionName, held: String },
+
+    #[error("{folder} is not empty; choose a new or empty folder")]
+    NotEmpty { folder: PathBuf },
+
+    #[error("the work was interrupted")]
+    Interrupted,
+
     #[error("column {column} {misfit}")]
     BadColumn { column: String, misfit: Misfit },
 
@@ -63,7 +77,7 @@ pub enum Error {
     #[error("a chunk of {expected} columns was given values for {found}")]
     ColumnCount { expected: usize, found: usize },
 
-    #[error("chunk {} was not written for the columns of {schema}.{name}", chunk.0)]
+    #[error("the rows of chunk {} do not fit the columns that {schema}.{name} has now", chunk.0)]
     ChunkMismatch { chunk: ChunkId, schema: String, name: String },
 
     #[error("chunk {} is already committed, or belongs to another database", chunk.0)]

@@ -11,7 +11,7 @@ use parking_lot::RwLock;
 
 use crate::{ChunkId, Error, Fs, FsFile};
 
-const CATALOG: &str = "penstock.catalog";
+pub(crate) const CATALOG: &str = "penstock.catalog";
 const NEW_CATALOG: &str = "penstock.catalog.new";
 const LOCK: &str = "penstock.lock";
 const CHUNKS: &str = "chunks";

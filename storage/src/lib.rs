@@ -7,29 +7,34 @@
 #[cfg(target_endian = "big")]
 compile_error!("pages are little-endian and are read in place");
 
+mod backup;
 mod bitmap;
 mod catalog;
 mod chunk;
 mod column;
 pub mod encoding;
 mod error;
+mod filter;
 mod folder;
 mod format;
 pub mod fs;
 mod integer;
+mod overlay;
 mod page;
 mod sketch;
 mod stats;
 mod store;
+mod transaction;
 mod types;
 mod values;
 
 pub use bitmap::Bitmap;
-pub use catalog::{Change, DefinitionKind, DefinitionName, Snapshot, Table};
-pub use chunk::{Chunk, MAX_CHUNK_BYTES, MAX_COLUMN_BYTES};
+pub use catalog::{Change, DefinitionKind, DefinitionName, Shape, Snapshot, Table};
+pub use chunk::{Chunk, Layout, MAX_CHUNK_BYTES, MAX_COLUMN_BYTES};
 pub use column::StoredColumn;
 pub use encoding::{
-    BLOCK_ROWS, Constant, Dictionary, EncodedColumn, Encoding, Entries, Packed, Plain, RunLength,
+    BLOCK_ROWS, Constant, Dictionary, EncodedColumn, Encoding, Entries, Packed, Plain, Preference,
+    RunLength,
 };
 pub use error::{Damage, Error, Misfit};
 pub use format::FORMAT_VERSION;
@@ -38,5 +43,6 @@ pub use integer::Integer;
 pub use sketch::Sketch;
 pub use stats::{ColumnStats, Prefix};
 pub use store::Store;
+pub use transaction::{TEMPORARY_SCHEMA, Transaction};
 pub use types::{ChunkId, ColumnDef, ColumnId, ColumnType, TableId};
-pub use values::{ByteStrings, ColumnData, Values};
+pub use values::{ByteStrings, ColumnData, Scalar, Values};

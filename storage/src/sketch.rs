@@ -132,14 +132,14 @@ fn mix(x: u64) -> u64 {
 }
 
 #[inline]
-fn hash_integer(value: i128) -> u64 {
+pub(crate) fn hash_integer(value: i128) -> u64 {
     // Zero for a value that fits 64 bits, so narrow inputs compile to one `mix`.
     let excess = (value >> 64) as i64 ^ (value as i64 >> 63);
     mix(value as u64 ^ (excess as u64).wrapping_mul(GOLDEN_RATIO))
 }
 
 #[inline]
-fn hash_bytes(bytes: &[u8]) -> u64 {
+pub(crate) fn hash_bytes(bytes: &[u8]) -> u64 {
     let absorb = |state: u64, word: u64| {
         let product = u128::from(state ^ word) * u128::from(GOLDEN_RATIO);
         product as u64 ^ (product >> 64) as u64

@@ -9,21 +9,26 @@ use std::fmt;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::{Mutex, RwLock};
 
 use crate::catalog::log::Log;
-use crate::catalog::record::{Catalog, Record};
+use crate::catalog::record::{Catalog, Edit, Prepared, Record};
 use crate::chunk::State;
 use crate::folder::{self, Folder};
+use crate::overlay::RowSet;
 use crate::{
-    Change, Chunk, ColumnData, ColumnDef, ColumnId, DiskFs, Error, Fs, Snapshot, StoredColumn,
+    Change, Chunk, ChunkId, ColumnData, ColumnDef, ColumnId, DefinitionName, DiskFs, Error, Fs,
+    Layout, Shape, Snapshot, StoredColumn, TEMPORARY_SCHEMA, Table, TableId, Transaction, backup,
 };
 
 pub struct Store {
     folder: Arc<Folder>,
     writer: Mutex<Writer>,
     published: RwLock<Arc<Snapshot>>,
+    /// Also of the tables that were never committed.
+    last_table: AtomicU64,
 }
 
 struct Writer {
@@ -39,21 +44,26 @@ impl Store {
         Self::open_with(Arc::new(DiskFs), &absolute)
     }
 
+    pub fn exists(folder: &Path) -> bool {
+        folder.join(folder::CATALOG).exists()
+    }
+
     pub fn open_with(fs: Arc<dyn Fs>, folder: &Path) -> Result<Self, Error> {
         let (folder, has_catalog) = Folder::claim(fs, folder)?;
         let folder = Arc::new(folder);
         let (log, catalog) = match has_catalog {
             true => Log::recover(&folder)?,
-            false => Log::create(&folder)?,
+            false => (Log::create(&folder, &Catalog::default())?, Catalog::default()),
         };
         folder.create_subfolders()?;
-        Chunk::reserve_ids_through(catalog.last_chunk_id());
+        Chunk::reserve_ids_through(ChunkId(catalog.counters.chunk));
         let chunks = catalog.snapshot.tables().flat_map(|table| table.chunks());
         let with_files = chunks.filter(|chunk| chunk.has_file());
         folder.sweep(&with_files.map(|chunk| chunk.id).collect())?;
         Ok(Self {
             folder,
             published: RwLock::new(catalog.snapshot.clone()),
+            last_table: catalog.counters.table.into(),
             writer: Mutex::new(Writer { log, catalog }),
         })
     }
@@ -84,7 +94,16 @@ impl Store {
         columns: &[ColumnDef],
         data: &[ColumnData],
     ) -> Result<Arc<Chunk>, Error> {
-        Chunk::write(&self.folder, columns, data).map(Arc::new)
+        self.write_chunk_as(columns, data, &|_| Layout::default())
+    }
+
+    pub fn write_chunk_as(
+        &self,
+        columns: &[ColumnDef],
+        data: &[ColumnData],
+        layout: &dyn Fn(ColumnId) -> Layout,
+    ) -> Result<Arc<Chunk>, Error> {
+        Chunk::write(&self.folder, columns, data, layout).map(Arc::new)
     }
 
     /// Reads one column's bytes, and leaves the work of [`StoredColumn::decompress`] for later.
@@ -113,10 +132,121 @@ impl Store {
         chunk.read_part(column, |footer, pages| footer.encoding.read_dictionary(pages))
     }
 
-    /// Makes all of `changes` durable, or none. A chunk can be committed once.
+    /// Starts from the newest commit, with the connection's `temporary` tables.
+    pub fn begin(&self, temporary: &[Arc<Table>]) -> Result<Transaction, Error> {
+        let base = self.snapshot();
+        let mut view = base.clone();
+        temporary.iter().try_for_each(|table| Arc::make_mut(&mut view).insert(table.clone()))?;
+        Ok(Transaction { base, view, edits: Vec::new(), required: Vec::new() })
+    }
+
+    /// Adds all of `changes` to a transaction, or none.
+    pub fn apply(&self, transaction: &mut Transaction, changes: Vec<Change>) -> Result<(), Error> {
+        let mut view = Snapshot::clone(&transaction.view);
+        let (mut lasting, mut required) = (Vec::new(), Vec::new());
+        let is_temporary = |view: &Snapshot, edit: &Edit<_>| {
+            edit.table()
+                .and_then(|id| view.table_by_id(id))
+                .is_some_and(|table| table.is_temporary())
+        };
+        for change in changes {
+            if let Change::Require { name } = &change {
+                view.definition(name).ok_or_else(|| Error::NoDefinition { name: name.clone() })?;
+                required.push(name.clone());
+            }
+            for edit in self.settle(change, &view) {
+                let was_temporary = is_temporary(&view, &edit);
+                view.apply(edit.map(Arc::clone), view.version() + 1)?;
+                lasting.extend((!was_temporary && !is_temporary(&view, &edit)).then_some(edit));
+            }
+        }
+        transaction.view = Arc::new(view);
+        transaction.edits.extend(lasting);
+        transaction.required.extend(required);
+        Ok(())
+    }
+
+    fn settle(&self, change: Change, view: &Snapshot) -> Vec<Edit<Arc<Chunk>>> {
+        let filled =
+            |chunks: Vec<Arc<Chunk>>| chunks.into_iter().filter(|chunk| chunk.rows > 0).collect();
+        vec![match change {
+            Change::CreateTable { shape, chunks } => {
+                let table = self.new_table_id();
+                let append = Edit::Append { table, chunks: filled(chunks) };
+                return Edit::creating(table, &shape).into_iter().chain([append]).collect();
+            }
+            Change::DropTable { table } => Edit::DropTable { table },
+            Change::Append { table, chunks } => Edit::Append { table, chunks: filled(chunks) },
+            Change::Define { name, text, replaces } => {
+                let is_replaced = replaces && view.definition(&name).is_some();
+                let undefine = is_replaced.then(|| Edit::Undefine { name: name.clone() });
+                return undefine.into_iter().chain([Edit::Define { name, text }]).collect();
+            }
+            Change::Undefine { name } => Edit::Undefine { name },
+            Change::Require { .. } => return Vec::new(),
+            Change::Redefine { table, shape } => {
+                let revision = view.table_by_id(table).map_or(0, |old| old.revision) + 1;
+                Edit::Redefine { table, shape: Shape { revision, ..shape } }
+            }
+            Change::Delete { table, rows } => Edit::Delete {
+                table,
+                rows: rows.iter().map(|(chunk, rows)| (*chunk, RowSet::of(rows))).collect(),
+            },
+            Change::Replace { table, old, chunks } => {
+                let old = old.iter().map(|chunk| (chunk.id, chunk.deleted_rows())).collect();
+                Edit::Replace { table, old, chunks: filled(chunks) }
+            }
+            Change::Count { table, column, count, restarts } => {
+                Edit::Count { table, column, count, restarts }
+            }
+        }]
+    }
+
+    fn new_table_id(&self) -> TableId {
+        TableId(self.last_table.fetch_add(1, Relaxed) + 1)
+    }
+
+    /// `snapshot` with one more temporary table, which has these `chunks`.
+    pub fn with_excerpt(
+        &self,
+        snapshot: &Snapshot,
+        name: &str,
+        shape: &Shape,
+        chunks: Vec<Arc<Chunk>>,
+    ) -> Result<Arc<Snapshot>, Error> {
+        let shape =
+            Shape { schema: TEMPORARY_SCHEMA.to_owned(), name: name.to_owned(), ..shape.clone() };
+        let (mut excerpt, mut snapshot) =
+            (Table::new(self.new_table_id(), shape, 0)?, snapshot.clone());
+        excerpt.append(chunks, 0)?;
+        snapshot.insert(Arc::new(excerpt))?;
+        Ok(Arc::new(snapshot))
+    }
+
+    /// What committing the transaction now would make of the database.
+    pub fn preview(&self, transaction: &Transaction) -> Result<Arc<Snapshot>, Error> {
+        let newest = Catalog { snapshot: self.snapshot(), ..Catalog::default() };
+        Ok(prepare(&newest, transaction)?.catalog.snapshot)
+    }
+
+    /// Copies the newest commit to a new or empty folder, which can then be opened as a database.
+    /// Others may commit meanwhile. It stops with [`Error::Interrupted`] once it is not wanted.
+    pub fn back_up(&self, folder: &Path, is_wanted: &dyn Fn() -> bool) -> Result<(), Error> {
+        let catalog = self.writer.lock().catalog.clone();
+        let folder = &std::path::absolute(folder).map_err(Error::io("open", folder))?;
+        backup::copy(&catalog, self.folder.fs.clone(), folder, is_wanted)
+    }
+
+    /// A transaction of just these changes.
     pub fn commit(&self, changes: Vec<Change>) -> Result<Arc<Snapshot>, Error> {
-        let chunks = changes.iter().flat_map(Change::chunks);
-        let chunks: Vec<_> = chunks.filter(|chunk| chunk.rows > 0).cloned().collect();
+        let mut transaction = self.begin(&[])?;
+        self.apply(&mut transaction, changes)?;
+        self.commit_transaction(&transaction)
+    }
+
+    /// Makes all of its changes durable, or none. A chunk can be committed once.
+    pub fn commit_transaction(&self, transaction: &Transaction) -> Result<Arc<Snapshot>, Error> {
+        let chunks: Vec<_> = transaction.edits.iter().flat_map(Edit::chunks).collect();
         if chunks.iter().any(|chunk| chunk.has_file()) {
             self.folder.sync_chunk_names()?;
         }
@@ -129,7 +259,7 @@ impl Store {
                 return Err(Error::ChunkTaken { chunk: chunk.id });
             }
         }
-        let prepared = catalog.prepare(changes)?;
+        let prepared = prepare(catalog, transaction)?;
         let logged = log.append(&prepared.record, catalog);
         // A commit in doubt may be recovered, and would need its files.
         if matches!(logged, Ok(()) | Err(Error::CommitInDoubt { .. })) {
@@ -137,14 +267,12 @@ impl Store {
         }
         logged?;
 
-        for chunk in prepared.dropped.iter().flat_map(|table| table.chunks()) {
-            chunk.set_state(State::Dropped);
-        }
+        prepared.dropped.iter().for_each(|chunk| chunk.set_state(State::Dropped));
         *catalog = prepared.catalog;
         let snapshot = catalog.snapshot.clone();
         *self.published.write() = snapshot.clone();
         log.checkpoint_if_due(catalog);
-        // Dropped tables' files go with `prepared`, and other commits need not wait for that.
+        // Dropped chunks' files go with `prepared`, and other commits need not wait for that.
         drop(writer);
         Ok(snapshot)
     }
@@ -160,6 +288,18 @@ impl Store {
         catalog.counters.statement = end - 1;
         log.checkpoint_if_due(catalog);
         Ok(start..end)
+    }
+}
+
+fn prepare(catalog: &Catalog, transaction: &Transaction) -> Result<Prepared, Error> {
+    let prepared = catalog.prepare(&transaction.edits)?;
+    let is_lost = |name: &&DefinitionName| {
+        prepared.catalog.snapshot.definition(name).is_none()
+            && transaction.view.definition(name).is_some()
+    };
+    match transaction.required.iter().find(is_lost) {
+        Some(name) => Err(Error::NoDefinition { name: name.clone() }),
+        None => Ok(prepared),
     }
 }
 

@@ -13,6 +13,22 @@ pub struct TableId(pub u64);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ColumnId(pub u32);
 
+impl ColumnId {
+    /// A column that every chunk has: 1 for each row, and 0 once it is deleted.
+    pub const LIVE: ColumnId = ColumnId(u32::MAX);
+    const FILTER: u32 = 1 << 31;
+
+    /// Whether a table's own column can have it.
+    pub(crate) fn is_own(self) -> bool {
+        self.0 < Self::FILTER - 1
+    }
+
+    /// What a chunk stores this column's filter under.
+    pub(crate) fn filter(self) -> ColumnId {
+        ColumnId(self.0 | Self::FILTER)
+    }
+}
+
 /// Names the same rows of a database for ever, so it can key a cache. A process never gives one
 /// out twice, even for a chunk that was not committed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -1,6 +1,15 @@
 //! Plain values, as they enter and leave storage.
 
+use serde::{Deserialize, Serialize};
+
 use crate::Bitmap;
+
+/// One value that is not NULL. A variant's position is its stored tag.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Scalar {
+    Integer(i128),
+    Bytes(Vec<u8>),
+}
 
 /// One column's values for a run of rows.
 #[derive(Clone, Debug, PartialEq, Eq)]

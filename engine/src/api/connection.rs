@@ -6,21 +6,26 @@ use datafusion::arrow::array::RecordBatchReader;
 use parking_lot::Mutex;
 
 use super::Rows;
-use super::database::Shared;
+use super::database::Open;
+use super::load::Sources;
 use super::run::{self, Request};
+use super::session::{Session, State};
 use crate::exec::Cancellation;
 use crate::{AdapterReport, GpuStatistics, Result, Settings};
 
 /// A run of Arrow batches to load.
 pub type BatchSource = Box<dyn RecordBatchReader + Send>;
 
-/// Runs statements one after another, each committed by itself, and each on a snapshot of the
-/// database as it began. Connections of one database run at the same time, on any threads.
+/// Runs statements one after another. Each transaction reads a snapshot of the database as it
+/// began, and without BEGIN each statement is one. Connections of one database run at the same time, on any threads.
 ///
 /// Every call blocks its thread. From asynchronous code, make it on one that may block.
 pub struct Connection {
-    shared: Arc<Shared>,
+    /// Before the database, whose folder must outlast its chunks.
+    session: Arc<Mutex<Session>>,
+    /// The session's, as of the last statement.
     settings: Settings,
+    database: Arc<Open>,
     last_statement_id: Option<u64>,
     canceller: Canceller,
 }
@@ -38,9 +43,17 @@ impl Canceller {
 }
 
 impl Connection {
-    pub(super) fn new(shared: Arc<Shared>) -> Connection {
-        let settings = shared.settings.clone();
-        Connection { shared, settings, last_statement_id: None, canceller: Canceller::default() }
+    pub(super) fn new(database: Arc<Open>) -> Connection {
+        let settings = database.shared.settings.clone();
+        let session =
+            Session { settings: settings.clone(), temporary: Vec::new(), state: State::Idle };
+        Connection {
+            session: Arc::new(session.into()),
+            database,
+            settings,
+            last_statement_id: None,
+            canceller: Canceller::default(),
+        }
     }
 
     /// Starts one statement. A query returns once it is planned, and runs as its rows are read;
@@ -60,15 +73,23 @@ impl Connection {
     /// sources are read in parallel, and their rows are stored in their order. Returns the
     /// number of rows.
     pub fn create_table_from(&mut self, name: &str, sources: Vec<BatchSource>) -> Result<u64> {
-        Ok(self.start(Request::Load(name.to_owned(), sources))?.rows_written())
+        Ok(self.start(Request::Load(name.to_owned(), Sources::new(sources)))?.rows_written())
     }
 
     fn start(&mut self, request: Request) -> Result<Rows> {
-        let id = self.shared.next_statement_id()?;
+        let id = self.database.shared.next_statement_id()?;
         let cancellation = Cancellation::default();
         *self.canceller.0.lock() = cancellation.clone();
         let last_statement_id = self.last_statement_id.replace(id);
-        run::start(&self.shared, &mut self.settings, id, last_statement_id, cancellation, request)
+        let rows =
+            run::start(&self.database, &self.session, id, last_statement_id, cancellation, request);
+        self.settings = self.session.lock().settings.clone();
+        rows
+    }
+
+    /// Whether BEGIN has started a transaction that has not ended. Dropping the connection rolls it back.
+    pub fn is_in_transaction(&self) -> bool {
+        !matches!(self.session.lock().state, State::Idle)
     }
 
     pub fn canceller(&self) -> Canceller {
@@ -87,7 +108,8 @@ impl Connection {
     /// The adapter that this connection's settings select, and what has been done on it, once a
     /// statement has opened it.
     pub fn gpu(&self) -> Option<(AdapterReport, GpuStatistics)> {
-        self.shared
+        self.database
+            .shared
             .devices
             .opened(&self.settings.gpu)
             .map(|gpu| (gpu.report().clone(), gpu.statistics()))
@@ -95,7 +117,8 @@ impl Connection {
 
     /// The name and WGSL of each kernel compiled on that adapter so far.
     pub fn kernel_sources(&self) -> Vec<(String, Arc<str>)> {
-        self.shared
+        self.database
+            .shared
             .devices
             .opened(&self.settings.gpu)
             .map(|gpu| gpu.kernel_sources())

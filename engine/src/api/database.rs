@@ -3,13 +3,16 @@
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
+use hashbrown::{HashMap, HashSet};
 use parking_lot::Mutex;
-use penstock_storage::Store;
+use penstock_storage::{ChunkId, ColumnId, Store, Table, TableId};
 use tempfile::TempDir;
 
 use super::Connection;
 use super::devices::Devices;
+use super::upkeep::Upkeep;
 use crate::memory::{self, Budget};
 use crate::monitor::History;
 use crate::table::TableCache;
@@ -24,7 +27,18 @@ const TEMPORARY_PREFIX: &str = "penstock-temporary-";
 /// connection and result are dropped. No other process can open its folder meanwhile.
 #[derive(Clone)]
 pub struct Database {
-    shared: Arc<Shared>,
+    open: Arc<Open>,
+}
+
+/// What callers hold. Background work holds only [`Shared`], and is stopped when this is dropped.
+pub(super) struct Open {
+    pub shared: Arc<Shared>,
+}
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        self.shared.upkeep.close();
+    }
 }
 
 pub(super) struct Shared {
@@ -33,15 +47,35 @@ pub(super) struct Shared {
     pub budget: Arc<Budget>,
     pub history: History,
     pub devices: Devices,
+    pub upkeep: Upkeep,
+    /// Held from a commit's last check of keys until it is durable.
+    pub commits: tokio::sync::Mutex<()>,
+    /// How many values each identity column has handed out, committed or not.
+    pub identities: Mutex<HashMap<(TableId, ColumnId), Arc<AtomicU64>>>,
     statement_ids: Mutex<Range<u64>>,
     /// Last, so that the folder goes after all that has it open.
-    _temporary: Option<TempDir>,
+    temporary: Option<TempDir>,
 }
 
 impl Database {
     /// Opens the database in `folder`, creating both if they are missing.
     pub fn open(folder: impl AsRef<Path>, settings: Settings) -> Result<Database> {
         Database::open_in(folder.as_ref(), settings, None)
+    }
+
+    /// Opens the database in `folder`, and fails if there is none.
+    pub fn open_existing(folder: impl AsRef<Path>, settings: Settings) -> Result<Database> {
+        if !Store::exists(folder.as_ref()) {
+            let message = "there is no Penstock database in it".to_owned();
+            return Err(Error::File { path: folder.as_ref().to_owned(), message });
+        }
+        Database::open(folder, settings)
+    }
+
+    /// Copies the newest commit to a new or empty folder, checking every chunk on the way. The copy
+    /// opens as any database does. Statements may run and commit meanwhile.
+    pub fn back_up(&self, folder: impl AsRef<Path>) -> Result<()> {
+        Ok(self.open.shared.tables.store().back_up(folder.as_ref(), &|| true)?)
     }
 
     /// A new database that is deleted when it closes or, if its process is killed, by a later one.
@@ -68,15 +102,18 @@ impl Database {
             settings,
             history: History::default(),
             devices: Devices::new(kernel_cache),
+            upkeep: Upkeep::default(),
+            commits: Default::default(),
+            identities: Mutex::default(),
             statement_ids: Mutex::new(0..0),
-            _temporary: temporary,
+            temporary,
         };
-        Ok(Database { shared: Arc::new(shared) })
+        Ok(Database { open: Arc::new(Open { shared: Arc::new(shared) }) })
     }
 
     /// A new connection, with the settings that the database was opened with.
     pub fn connect(&self) -> Connection {
-        Connection::new(self.shared.clone())
+        Connection::new(self.open.clone())
     }
 }
 
@@ -102,6 +139,30 @@ fn remove_abandoned() {
 }
 
 impl Shared {
+    pub fn is_temporary(&self) -> bool {
+        self.temporary.is_some()
+    }
+
+    /// Frees what is kept for a table that was dropped.
+    pub fn forget(&self, table: &Table) {
+        self.identities.lock().retain(|(owner, _), _| *owner != table.id);
+        self.forget_chunks(table, &table.chunks().map(|chunk| chunk.id).collect());
+    }
+
+    /// The same for what `old` had and `new` has not.
+    pub fn forget_replaced(&self, old: &Table, new: &Table) {
+        let mut gone: HashSet<ChunkId> = old.chunks().map(|chunk| chunk.id).collect();
+        new.chunks().for_each(|chunk| _ = gone.remove(&chunk.id));
+        if !gone.is_empty() || old.is_temporary() {
+            self.forget_chunks(old, &gone);
+        }
+    }
+
+    fn forget_chunks(&self, table: &Table, chunks: &HashSet<ChunkId>) {
+        self.tables.forget(table.id, chunks);
+        self.devices.forget(table.id, chunks);
+    }
+
     pub fn next_statement_id(&self) -> Result<u64> {
         let mut ids = self.statement_ids.lock();
         if ids.is_empty() {

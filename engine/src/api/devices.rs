@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use parking_lot::Mutex;
-use penstock_storage::{Snapshot, Table};
+use penstock_storage::{ChunkId, Snapshot, TableId};
 
 use crate::gpu::{self, Gpu};
 use crate::optimize::place::{cost, place};
@@ -43,9 +43,13 @@ impl Devices {
         self.open.lock().get(settings)?.gpu.clone()
     }
 
-    /// Frees what is resident of a table that was dropped.
-    pub fn forget(&self, table: &Table) {
-        self.open.lock().values().flat_map(|slot| &slot.gpu).for_each(|gpu| gpu.forget(table));
+    /// Frees what is resident of chunks that have left a table.
+    pub fn forget(&self, table: TableId, chunks: &HashSet<ChunkId>) {
+        self.open
+            .lock()
+            .values()
+            .flat_map(|slot| &slot.gpu)
+            .for_each(|gpu| gpu.forget(table, chunks));
     }
 
     /// Places every node, and returns the device if the plan was placed for it.

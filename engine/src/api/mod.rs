@@ -3,8 +3,14 @@
 mod connection;
 mod database;
 mod devices;
+mod job;
+mod keys;
+mod load;
 mod rows;
 mod run;
+mod session;
+mod upkeep;
+mod writes;
 
 pub use connection::{BatchSource, Canceller, Connection};
 pub use database::Database;

@@ -8,7 +8,7 @@ use futures::StreamExt;
 use futures::channel::mpsc;
 use tokio::task::AbortHandle;
 
-use super::database::Shared;
+use super::database::Open;
 use crate::Result;
 use crate::exec::Cancellation;
 
@@ -17,6 +17,7 @@ use crate::exec::Cancellation;
 pub struct Rows {
     pub(super) schema: Option<SchemaRef>,
     pub(super) rows_written: u64,
+    pub(super) notices: Vec<String>,
     pub(super) batches: mpsc::Receiver<Result<RecordBatch>>,
     /// `None` once the statement has ended.
     pub(super) running: Option<Running>,
@@ -29,7 +30,7 @@ pub(super) struct Running {
     pub cancellation: Cancellation,
     pub task: AbortHandle,
     pub alive: blocking::Receiver<()>,
-    pub shared: Arc<Shared>,
+    pub database: Arc<Open>,
 }
 
 impl Rows {
@@ -41,7 +42,12 @@ impl Rows {
         self.schema.as_ref()
     }
 
-    /// How many rows an `INSERT` or a `CREATE TABLE AS` stored.
+    /// What the user should be told although the statement succeeded.
+    pub fn notices(&self) -> &[String] {
+        &self.notices
+    }
+
+    /// How many rows the statement added, changed or deleted.
     pub fn rows_written(&self) -> u64 {
         self.rows_written
     }
@@ -73,6 +79,6 @@ impl Drop for Running {
         self.task.abort();
         // Nothing is ever sent: this returns when the last holder hangs up.
         self.alive.recv().ok();
-        self.shared.history.finish(self.statement_id);
+        self.database.shared.history.finish(self.statement_id);
     }
 }

@@ -15,8 +15,9 @@ mod text;
 use std::path::Path;
 use std::sync::Arc;
 
+use hashbrown::HashSet;
 use penstock_shaders::Memory;
-use penstock_storage::{Snapshot, Table};
+use penstock_storage::{ChunkId, Snapshot, Table, TableId};
 
 pub use adapter::{AdapterReport, adapters, choose_adapter};
 pub use device::GpuStatistics;
@@ -75,9 +76,9 @@ impl Gpu {
         self.columns.is_resident(&self.columns.segments(table, text, self.device.limits()), column)
     }
 
-    /// Frees what is resident of a table that was dropped.
-    pub fn forget(&self, table: &Table) {
-        self.columns.forget(table);
+    /// Frees what is resident of chunks that have left a table.
+    pub fn forget(&self, table: TableId, chunks: &HashSet<ChunkId>) {
+        self.columns.forget(table, chunks);
     }
 
     /// The name and the WGSL of each kernel in the cache.

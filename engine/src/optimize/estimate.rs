@@ -1,7 +1,7 @@
 //! Guesses at how many rows a node emits. They steer choices and prove nothing.
 
 use hashbrown::HashMap;
-use penstock_storage::Table;
+use penstock_storage::{ColumnId, Table};
 
 use crate::plan::{Comparison, Expr, ExprOp, JoinKey, JoinKind, Node, Op, Range, ScanSource, Var};
 
@@ -15,13 +15,18 @@ pub struct Estimates {
     /// How many values each column has before any filter. A filter is assumed to thin the rows
     /// and leave the domain, which is what matters where a foreign key meets its table.
     domains: HashMap<Var, f64>,
+    /// For the column that says whether a row is live, the share of the rows that are.
+    live_shares: HashMap<Var, f64>,
 }
 
 impl Estimates {
     pub fn learn_table(&mut self, scan: &Node, table: &Table) {
         let Op::Scan(stored) = &scan.op else { return };
         for (field, source) in scan.output.iter().zip(&stored.sources) {
-            if let ScanSource::Column(column) = source {
+            if *source == ScanSource::Column(ColumnId::LIVE) {
+                self.live_shares
+                    .insert(field.var, 1.0 - table.deleted_rows() as f64 / table.rows() as f64);
+            } else if let ScanSource::Column(column) = source {
                 let distinct = table.stats(*column).distinct.estimate().min(table.rows()) as f64;
                 let span = field.facts.range.map_or(f64::MAX, |range| range.span() as f64);
                 self.domains.insert(field.var, distinct.min(span).max(1.0));
@@ -209,6 +214,7 @@ impl Estimates {
         };
         match &condition.op {
             ExprOp::Literal(_) => f64::from(u8::from(condition.as_bool() == Some(true))),
+            ExprOp::Column(var) if let Some(share) = self.live_shares.get(var) => *share,
             ExprOp::And => self.share_of_all(&condition.args),
             ExprOp::Or => {
                 1.0 - condition.args.iter().map(|arm| 1.0 - self.share(arm)).product::<f64>()

@@ -69,7 +69,13 @@ impl Optimizer<'_> {
                 .iter()
                 .all(|test| skip::may_match(test, &node, std::sync::Arc::as_ref(chunk)))
         };
-        let kept: Vec<_> = table.chunks().filter(may_match).collect();
+        let mut kept: Vec<_> = table.chunks().filter(may_match).collect();
+        for (column, values) in conditions.iter().filter_map(|test| skip::lookup(test, &node)) {
+            let found = kept
+                .into_iter()
+                .map(|chunk| Ok(chunk.may_contain(column, &values)?.then_some(chunk)));
+            kept = found.filter_map(Result::transpose).collect::<Result<_>>()?;
+        }
         node.estimated_rows = kept.iter().map(|chunk| f64::from(chunk.rows)).sum();
         if let Op::Scan(scan) = &mut node.op {
             scan.chunks = kept.iter().map(|chunk| chunk.id).collect();

@@ -1,6 +1,6 @@
 //! Chunk skipping: whether a chunk's statistics leave room for a row that meets a condition.
 
-use penstock_storage::{Chunk, ColumnStats, Prefix};
+use penstock_storage::{Chunk, ColumnId, ColumnStats, Prefix, Scalar};
 
 use crate::plan::{Comparison, Expr, ExprOp, Node, Op, ScanSource, Value};
 
@@ -34,6 +34,29 @@ pub fn may_match(condition: &Expr, scan: &Node, chunk: &Chunk) -> bool {
         }
         _ => true,
     }
+}
+
+/// The column and the values that a condition looks for, where an index could tell of them.
+pub fn lookup(condition: &Expr, scan: &Node) -> Option<(ColumnId, Vec<Scalar>)> {
+    /// More would be found in most chunks, if only by chance.
+    const MAX_VALUES: usize = 1024;
+    let (column, values) = match (&condition.op, condition.args.as_slice()) {
+        (ExprOp::Compare(Comparison::Equal), [column, value]) => {
+            (column, std::slice::from_ref(value.as_literal()?))
+        }
+        (ExprOp::InList(values), [column]) if values.len() <= MAX_VALUES => (column, &values[..]),
+        _ => return None,
+    };
+    let Op::Scan(stored) = &scan.op else { return None };
+    let ScanSource::Column(column) = stored.sources[scan.position(column.as_var()?)?] else {
+        return None;
+    };
+    let scalar = |value: &Value| match value {
+        Value::Int(value) => Some(Scalar::Integer(*value)),
+        Value::Text(text) => Some(Scalar::Bytes(text.clone().into_bytes())),
+        _ => None,
+    };
+    Some((column, values.iter().map(scalar).collect::<Option<_>>()?))
 }
 
 fn may_compare(stats: &ColumnStats, comparison: Comparison, bound: &Value) -> bool {

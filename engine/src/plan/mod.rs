@@ -65,6 +65,52 @@ impl Plan {
         Plan { root, columns, sparse: Vec::new(), vars }
     }
 
+    /// Constant rows.
+    pub fn of_rows<'a>(
+        columns: impl IntoIterator<Item = (&'a str, &'a DataType)>,
+        rows: Vec<Vec<Value>>,
+    ) -> Plan {
+        let mut vars = Vars::default();
+        let field = |(name, data_type): (&str, &DataType)| Field {
+            var: vars.fresh(),
+            name: name.to_owned(),
+            data_type: data_type.clone(),
+            facts: Facts::of_type(data_type, true),
+        };
+        let output: Vec<Field> = columns.into_iter().map(field).collect();
+        let column = |field: &Field| ResultColumn {
+            name: field.name.clone(),
+            var: field.var,
+            data_type: field.data_type.clone(),
+        };
+        let columns = output.iter().map(column).collect();
+        Plan::new(Node::new(Op::Values(rows), Vec::new(), output), columns, vars)
+    }
+
+    /// With its rows in the order of the result columns at these positions, if there are any.
+    pub fn sorted_by(mut self, positions: Vec<usize>) -> Plan {
+        if !positions.is_empty() {
+            let key = |position: usize| SortKey {
+                var: self.columns[position].var,
+                descending: false,
+                nulls_first: false,
+            };
+            self.root = self
+                .root
+                .under(Op::Sort { keys: positions.into_iter().map(key).collect(), limit: None });
+        }
+        self
+    }
+
+    /// Where each result column is in the root's batches, and what is known of it.
+    pub fn sources(&self) -> crate::Result<Vec<(usize, Field)>> {
+        let positions = self.root.positions(self.columns.iter().map(|column| column.var))?;
+        Ok(positions
+            .into_iter()
+            .map(|position| (position, self.root.output[position].clone()))
+            .collect())
+    }
+
     pub fn into_parts(self) -> (Node, Vec<ResultColumn>, Vars) {
         (self.root, self.columns, self.vars)
     }
@@ -88,6 +134,8 @@ mod tests {
         let binder = Binder {
             snapshot,
             history,
+            settings: &Settings::default(),
+            database: "master",
             last_statement_id: None,
             started_at: Default::default(),
             rewrites: true,

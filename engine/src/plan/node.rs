@@ -312,6 +312,16 @@ impl Node {
     }
 }
 
+impl TableRef {
+    pub fn of(shape: &penstock_storage::Shape) -> TableRef {
+        TableRef { schema: shape.schema.clone(), name: shape.name.clone() }
+    }
+
+    pub fn temporary(name: &str) -> TableRef {
+        TableRef { schema: penstock_storage::TEMPORARY_SCHEMA.to_owned(), name: name.to_owned() }
+    }
+}
+
 impl std::fmt::Display for TableRef {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}.{}", self.schema, self.name)

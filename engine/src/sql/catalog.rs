@@ -16,15 +16,16 @@ use datafusion::logical_expr::{
 use penstock_storage::{DefinitionKind, Table};
 
 use super::type_names::TypeNames;
-use super::{Binder, convert, definitions, intrinsics, relations};
+use super::{Binder, convert, definitions, intrinsics, relations, system};
 use crate::borrowed::library::LIBRARY;
 use crate::borrowed::parquet;
 use crate::monitor::{Report, node_info};
 use crate::plan::{Files, TableRef, Value, types};
-use crate::{Error, Result, table};
+use crate::{Error, Result};
 
-pub const DATABASE: &str = "master";
-pub const SCHEMA: &str = "public";
+/// `(schema, table)`: the table with one more column, [`ROW_ID`].
+pub const WITH_ROW_IDS: &str = "with_row_ids";
+pub const ROW_ID: &str = "\0row";
 
 /// A relation that a query can scan.
 pub struct Source {
@@ -72,23 +73,13 @@ impl Source {
     }
 }
 
-pub fn table_ref(name: &TableReference) -> Result<TableRef> {
-    if let Some(other) = name.catalog().filter(|database| *database != DATABASE) {
-        return Err(Error::invalid(format!("database \"{other}\" does not exist")));
-    }
-    Ok(TableRef {
-        schema: name.schema().unwrap_or(SCHEMA).to_owned(),
-        name: name.table().to_owned(),
-    })
-}
-
 pub struct Catalog<'a>(pub Binder<'a>);
 
 impl Catalog<'_> {
     fn table(&self, name: &TableReference) -> Result<Source> {
-        let name = table_ref(name)?;
-        if (name.schema.as_str(), name.name.as_str()) == ("information_schema", "node_info") {
-            return Ok(Source::report(node_info::everything(self.0.history)));
+        let name = self.0.table_ref(name);
+        if let Some(report) = system::table(self.0, &name)? {
+            return Ok(Source::report(report));
         }
         if let Some(view) = definitions::view(self.0, &name)? {
             return Ok(Source {
@@ -96,11 +87,17 @@ impl Catalog<'_> {
                 kind: SourceKind::View(Box::new(view)),
             });
         }
-        let table = table::find(self.0.snapshot, &name)?;
-        let columns = table.columns.iter();
-        let columns =
-            columns.map(|column| (column.name.clone(), types::of_column(column.column_type)));
-        Ok(Source::new(columns, SourceKind::Stored(table.clone())))
+        self.stored(&name, false)
+    }
+
+    fn stored(&self, name: &TableRef, has_row_ids: bool) -> Result<Source> {
+        let table = self.0.stored_table(name)?.clone();
+        let columns = table
+            .columns
+            .iter()
+            .map(|column| (column.name.clone(), types::of_column(column.column_type)));
+        let row_id = has_row_ids.then(|| (ROW_ID.to_owned(), DataType::Int64));
+        Ok(Source::new(columns.chain(row_id).collect::<Vec<_>>(), SourceKind::Stored(table)))
     }
 
     fn table_function(&self, name: &str, args: &[logical::Expr]) -> Result<Source> {
@@ -118,6 +115,12 @@ impl Catalog<'_> {
                 }
                 _ => usage("a file's path, or a glob"),
             },
+            WITH_ROW_IDS => match <[Value; 2]>::try_from(values(types::TEXT)?) {
+                Ok([Value::Text(schema), Value::Text(name)]) => {
+                    self.stored(&TableRef { schema, name }, true)
+                }
+                _ => usage("a schema and a table"),
+            },
             "generate_series" => match *values(DataType::Int64)?.as_slice() {
                 [Value::Int(start), Value::Int(stop)] => Ok(series(start, stop, 1)),
                 [Value::Int(start), Value::Int(stop), Value::Int(step)] if step != 0 => {
@@ -133,11 +136,9 @@ impl Catalog<'_> {
                 _ => usage("a statement's id"),
             },
             "list_saved_queries" => {
-                let names = self
-                    .0
-                    .snapshot
-                    .definitions()
-                    .filter(|(name, _)| name.kind == DefinitionKind::SavedQuery);
+                let names = self.0.snapshot.definitions().filter(|(name, _)| {
+                    **name == definitions::named(self.0, DefinitionKind::SavedQuery, &name.name)
+                });
                 Ok(saved_queries(names.map(|(name, _)| name.name.as_str())))
             }
             "show_saved_query" => match values(types::TEXT)?.as_slice() {

@@ -9,7 +9,7 @@ use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::sqlparser::ast::{self, Expr, visit_expressions};
 use penstock_storage::{Change, DefinitionKind as Kind, DefinitionName};
 
-use super::catalog::SCHEMA;
+use super::statements::schemas::{self, PUBLIC};
 use super::syntax::{cast, has_subquery, lone_call, substitute};
 use super::type_names::column_type;
 use super::{Binder, Command, intrinsics, names, parse, respell};
@@ -23,12 +23,12 @@ const MAX_DEPTH: usize = 64;
 const MAX_EXPANSION: usize = 100_000;
 
 /// Functions and saved queries belong to the database, and are kept under its first schema.
-pub fn named(kind: Kind, name: &str) -> DefinitionName {
-    DefinitionName { kind, schema: SCHEMA.to_owned(), name: name.to_owned() }
+pub fn named(binder: Binder, kind: Kind, name: &str) -> DefinitionName {
+    DefinitionName { kind, schema: binder.schema_key(None, PUBLIC), name: name.to_owned() }
 }
 
 pub fn view_name(view: &TableRef) -> DefinitionName {
-    DefinitionName { schema: view.schema.clone(), ..named(Kind::View, &view.name) }
+    DefinitionName { schema: view.schema.clone(), kind: Kind::View, name: view.name.clone() }
 }
 
 fn deeper(binder: Binder) -> Result<Binder> {
@@ -41,8 +41,22 @@ fn deeper(binder: Binder) -> Result<Binder> {
     Ok(Binder { depth: binder.depth + 1, ..binder })
 }
 
-fn define(name: DefinitionName, text: &str, replaces: bool) -> Command {
-    Command::Change(vec![Change::Define { name, text: text.to_owned(), replaces }])
+fn define(binder: Binder, name: DefinitionName, text: &str, replaces: bool) -> Result<Command> {
+    let mut changes = binder.schema_requirement(&name.schema)?;
+    changes.push(Change::Define { name, text: text.to_owned(), replaces });
+    Ok(Command::Change(changes))
+}
+
+/// What its user wrote.
+pub fn text<'a>(binder: Binder<'a>, name: DefinitionName) -> Result<&'a str> {
+    binder
+        .snapshot
+        .definition(&name)
+        .ok_or_else(|| penstock_storage::Error::NoDefinition { name }.into())
+}
+
+pub fn view_text<'a>(binder: Binder<'a>, view: &TableRef) -> Result<&'a str> {
+    text(binder, view_name(view))
 }
 
 pub fn drop_all(binder: Binder, names: Vec<DefinitionName>, if_exists: bool) -> Command {
@@ -58,18 +72,23 @@ pub fn create_view(
     view: ast::CreateView,
     sql: &str,
 ) -> Result<Command> {
-    if view.materialized || view.temporary || view.options != ast::CreateTableOptions::None {
+    if view.materialized
+        || view.temporary
+        || name.schema == penstock_storage::TEMPORARY_SCHEMA
+        || view.options != ast::CreateTableOptions::None
+    {
         return Err(Error::unsupported(
             "a view that is materialized or temporary, or has options,",
         ));
     }
-    let binder = Binder { defining: Some(name), ..binder };
+    let binder =
+        Binder { defining: Some(name), database: schemas::split(&name.schema).0, ..binder };
     let (name, replaces) = (view_name(name), view.or_replace);
     if view.if_not_exists && binder.snapshot.definition(&name).is_some() {
         return Ok(Command::Change(Vec::new()));
     }
     binder.typed(view_plan(binder, view)?, None)?;
-    Ok(define(name, sql, replaces))
+    define(binder, name, sql, replaces)
 }
 
 pub fn view(binder: Binder, name: &TableRef) -> Result<Option<LogicalPlan>> {
@@ -77,7 +96,10 @@ pub fn view(binder: Binder, name: &TableRef) -> Result<Option<LogicalPlan>> {
         Some(_) if binder.defining == Some(name) => {
             Err(Error::invalid(format!("view \"{}\" would read itself", name.name)))
         }
-        Some(ast::Statement::CreateView(view)) => view_plan(deeper(binder)?, view).map(Some),
+        Some(ast::Statement::CreateView(view)) => {
+            view_plan(Binder { database: schemas::split(&name.schema).0, ..deeper(binder)? }, view)
+                .map(Some)
+        }
         _ => Ok(None),
     }
 }
@@ -127,14 +149,14 @@ pub fn create_function(
     let mut trial = parse::query("SELECT $1")?;
     substitute(&mut trial, &[], &[expand(binder, function, nulls)?]);
     binder.query(trial, None)?;
-    Ok(define(named(Kind::Function, &name), sql, replaces))
+    define(binder, named(binder, Kind::Function, &name), sql, replaces)
 }
 
 /// The body of the user's function `name` over these arguments, if there is such a function.
 pub fn expand_function(binder: Binder, name: &str, args: &[&mut Expr]) -> Result<Option<Expr>> {
     match binder
         .snapshot
-        .definition(&named(Kind::Function, name))
+        .definition(&named(binder, Kind::Function, name))
         .map(parse::statement)
         .transpose()?
     {
@@ -233,11 +255,7 @@ fn body(written: Option<ast::CreateFunctionBody>) -> Result<Expr> {
 }
 
 pub fn saved_query<'a>(binder: Binder<'a>, name: &str) -> Result<&'a str> {
-    let name = named(Kind::SavedQuery, name);
-    binder
-        .snapshot
-        .definition(&name)
-        .ok_or_else(|| penstock_storage::Error::NoDefinition { name }.into())
+    text(binder, named(binder, Kind::SavedQuery, name))
 }
 
 /// The command of `SELECT SAVE_QUERY(...)` and its kin, if that is what `query` is.
@@ -262,12 +280,13 @@ pub fn saved_query_utility(binder: Binder, query: &ast::Query) -> Result<Option<
         binder.query(query, None)
     };
     Ok(Some(match utility.as_str() {
-        "save_query" => check(&text(1)?)
-            .and_then(|_| Ok(define(named(Kind::SavedQuery, &name), &text(1)?, false)))?,
+        "save_query" => check(&text(1)?).and_then(|_| {
+            define(binder, named(binder, Kind::SavedQuery, &name), &text(1)?, false)
+        })?,
         "recompile_saved_query" => {
             check(saved_query(binder, &name)?).map(|_| Command::Change(Vec::new()))?
         }
-        "drop_saved_query" => drop_all(binder, vec![named(Kind::SavedQuery, &name)], false),
+        "drop_saved_query" => drop_all(binder, vec![named(binder, Kind::SavedQuery, &name)], false),
         _ => {
             let (mut query, parameters) =
                 parse::query_with_parameters(saved_query(binder, &name)?)?;

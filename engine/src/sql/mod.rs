@@ -5,7 +5,6 @@
 
 mod catalog;
 mod convert;
-mod ddl;
 mod definitions;
 mod intrinsics;
 pub mod names;
@@ -15,32 +14,42 @@ mod respell;
 mod rewrite;
 pub mod script;
 pub mod semantics;
+pub mod statements;
 mod syntax;
+mod system;
 mod tokens;
 mod type_names;
 
-use std::sync::Arc;
+use std::path::PathBuf;
 
 use chrono::{DateTime, Utc};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::planner::{ParserOptions, SqlToRel};
 use datafusion::sql::sqlparser::ast;
-use penstock_storage::{Change, ColumnDef, Snapshot, Table};
+use penstock_storage::{Change, ColumnDef, Snapshot, TableId};
 
-pub use ddl::{NewTable, new_table_name, stored_columns};
-
+use self::statements::{Alteration, NewTable, Staged, Write};
 use crate::monitor::History;
-use crate::plan::Plan;
-use crate::{Error, Result};
+use crate::plan::{Plan, TableRef};
+use crate::table::Chore;
+use crate::{Error, Result, Settings};
 
 pub enum Command {
     Query(Plan),
-    /// With the plan of its rows, if it is `CREATE TABLE AS`.
-    CreateTable(NewTable, Option<Plan>),
-    /// The plan yields the table's columns, in their types and order.
-    Insert(Arc<Table>, Plan),
+    CreateTable(NewTable),
+    Write(Write),
+    Staged(Staged),
+    Alter(Alteration),
     /// What needs no rows: drops and definitions.
     Change(Vec<Change>),
+    Upkeep(TableId, Chore),
+    BackUp(PathBuf),
+    Check,
+    Begin {
+        is_read_only: bool,
+    },
+    Commit,
+    Rollback,
     Set {
         name: String,
         value: String,
@@ -49,11 +58,28 @@ pub enum Command {
     Show(Option<String>),
 }
 
+impl Command {
+    /// Whether it, or the transaction that it begins, may name stored rows or chunks to take out.
+    pub fn may_remove_rows(&self) -> bool {
+        match self {
+            Command::Write(write) => write.steps.iter().any(|step| step.removes),
+            Command::Change(changes) => {
+                changes.iter().any(|it| matches!(it, Change::Replace { .. }))
+            }
+            Command::Staged(_) | Command::Alter(_) | Command::Begin { .. } => true,
+            _ => false,
+        }
+    }
+}
+
 /// What a statement's text can refer to.
 #[derive(Clone, Copy)]
 pub struct Binder<'a> {
     pub snapshot: &'a Snapshot,
     pub history: &'a History,
+    pub settings: &'a Settings,
+    /// Where names without a database are: the connection's, or that of the view being bound.
+    pub database: &'a str,
     pub last_statement_id: Option<u64>,
     pub started_at: DateTime<Utc>,
     /// Without them a column is as wide as its type, and every subquery is joined the general way.
@@ -61,18 +87,17 @@ pub struct Binder<'a> {
     /// How many views and functions enclose the text being bound.
     pub depth: usize,
     /// The view being defined, which must not come to name itself.
-    pub defining: Option<&'a crate::plan::TableRef>,
+    pub defining: Option<&'a TableRef>,
 }
 
 impl Binder<'_> {
     pub fn bind(self, sql: &str) -> Result<Command> {
-        match parse::statement(sql)? {
-            ast::Statement::Query(query) => match definitions::saved_query_utility(self, &query)? {
-                Some(command) => Ok(command),
-                None => Ok(Command::Query(self.query(query, None)?)),
-            },
-            other => ddl::bind(self, other, sql),
-        }
+        statements::bind(self, sql)
+    }
+
+    /// The plan of `SELECT * FROM table`.
+    pub fn all_rows(self, table: &TableRef) -> Result<Plan> {
+        self.query(syntax::select_all(syntax::table(table, None))?, None)
     }
 
     /// Plans a query. With a `target`, its rows are for those columns of that table.
@@ -130,4 +155,6 @@ struct Target<'a> {
     columns: &'a [ColumnDef],
     /// For each column of the query, its position among `columns`.
     positions: Vec<usize>,
+    /// For each of `columns`, unless the query has them all.
+    defaults: Vec<ast::Expr>,
 }

@@ -1,6 +1,6 @@
 //! SQL text to a syntax tree, within the limits that keep it shallow enough to walk.
 
-use datafusion::sql::sqlparser::ast::{ObjectName, Query, Statement};
+use datafusion::sql::sqlparser::ast::{Expr, ObjectName, Query, Statement};
 use datafusion::sql::sqlparser::dialect::PostgreSqlDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
@@ -50,18 +50,35 @@ fn query_of(tokens: Vec<TokenWithSpan>) -> Result<Box<Query>> {
     }
 }
 
-fn statement_of(tokens: Vec<TokenWithSpan>) -> Result<Statement> {
+pub fn expression(sql: &str) -> Result<Expr> {
+    parser(sql)?.parse_expr().map_err(syntax_error)
+}
+
+pub fn parser(sql: &str) -> Result<Parser<'static>> {
+    parser_of(tokenize(sql)?)
+}
+
+fn parser_of(tokens: Vec<TokenWithSpan>) -> Result<Parser<'static>> {
     check_depth(&tokens)?;
-    let mut statements = Parser::new(&PostgreSqlDialect {})
-        .with_recursion_limit(MAX_NESTING)
-        .with_tokens_with_locations(super::tokens::respell(tokens))
-        .parse_statements()
-        .map_err(syntax_error)?;
+    let parser = Parser::new(&PostgreSqlDialect {}).with_recursion_limit(MAX_NESTING);
+    Ok(parser.with_tokens_with_locations(super::tokens::respell(tokens)))
+}
+
+fn statement_of(tokens: Vec<TokenWithSpan>) -> Result<Statement> {
+    only_statement(&mut parser_of(tokens)?)
+}
+
+pub fn only_statement(parser: &mut Parser) -> Result<Statement> {
+    let mut statements = parser.parse_statements().map_err(syntax_error)?;
     match (statements.pop(), statements.len()) {
         (Some(statement), 0) => Ok(statement),
         (None, _) => Err(Error::Syntax { message: "the text holds no statement".to_owned() }),
-        _ => Err(Error::invalid("a query takes one statement, and this text holds several")),
+        _ => Err(several_statements()),
     }
+}
+
+pub fn several_statements() -> Error {
+    Error::invalid("a query takes one statement, and this text holds several")
 }
 
 pub fn object_name(text: &str) -> Result<ObjectName> {
@@ -71,7 +88,7 @@ pub fn object_name(text: &str) -> Result<ObjectName> {
     Ok(name)
 }
 
-fn syntax_error(error: ParserError) -> Error {
+pub fn syntax_error(error: ParserError) -> Error {
     match error {
         ParserError::ParserError(message) | ParserError::TokenizerError(message) => {
             Error::Syntax { message }

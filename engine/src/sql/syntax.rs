@@ -7,7 +7,9 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use super::semantics::builtins::LABELLED;
+use super::statements::schemas;
 use super::{names, parse};
+use crate::plan::TableRef;
 use crate::{Error, Result};
 
 pub fn quoted(name: &str) -> Ident {
@@ -22,6 +24,42 @@ pub fn alias(name: Ident, columns: impl IntoIterator<Item = Ident>) -> ast::Tabl
 
 pub fn derived(subquery: Box<ast::Query>, alias: Option<ast::TableAlias>) -> ast::TableFactor {
     ast::TableFactor::Derived { lateral: false, subquery, alias, sample: None }
+}
+
+/// A table by its stored name.
+pub fn table(name: &TableRef, known_as: Option<Ident>) -> ast::TableFactor {
+    let (database, schema) = schemas::split(&name.schema);
+    relation([database, schema, &name.name].map(quoted).to_vec().into(), None, known_as)
+}
+
+pub fn table_function(name: &str, args: Vec<Expr>, known_as: Ident) -> ast::TableFactor {
+    let args =
+        ast::TableFunctionArgs { args: args.into_iter().map(argument).collect(), settings: None };
+    relation(Ident::new(name).into(), Some(args), Some(known_as))
+}
+
+fn relation(
+    name: ast::ObjectName,
+    args: Option<ast::TableFunctionArgs>,
+    known_as: Option<Ident>,
+) -> ast::TableFactor {
+    ast::TableFactor::Table {
+        name,
+        alias: known_as.map(|name| alias(name, [])),
+        args,
+        with_hints: Vec::new(),
+        version: None,
+        with_ordinality: false,
+        partitions: Vec::new(),
+        json_path: None,
+        sample: None,
+        index_hints: Vec::new(),
+    }
+}
+
+/// A select list whose names do not matter.
+pub fn unnamed(values: Vec<Expr>) -> Vec<ast::SelectItem> {
+    values.into_iter().map(ast::SelectItem::UnnamedExpr).collect()
 }
 
 /// Takes `body` out, as a query of its own.

@@ -76,6 +76,12 @@ impl TableCache {
         read: &Counters,
         decompress: &Counters,
     ) -> Result<Arc<EncodedColumn>> {
+        // Deleted rows and added columns are in memory already, and differ between snapshots.
+        if chunk.contents(column) != chunk.id {
+            return Ok(Arc::new(
+                decompress.timed(|| self.store.read_pages(chunk, column)?.decompress())?,
+            ));
+        }
         let key = (chunk.id, column);
         let slot = self.columns.lock().entries.entry(key).or_default().slot.clone();
         let mut slot = slot.lock();
@@ -137,20 +143,22 @@ impl TableCache {
     ) -> Result<Option<Arc<ColumnDictionary>>> {
         let key = (table.id, column);
         if let Some((version, known)) = self.dictionaries.lock().get(&key)
-            && *version == table.version()
+            && *version == table.stamp()
         {
             return Ok(known.clone());
         }
         let built = ColumnDictionary::build(&self.store, table, column)?.map(Arc::new);
-        self.dictionaries.lock().insert(key, (table.version(), built.clone()));
+        self.dictionaries.lock().insert(key, (table.stamp(), built.clone()));
         Ok(built)
     }
 
-    /// Frees what is cached of a table that was dropped.
-    pub fn forget(&self, table: &Table) {
-        self.dictionaries.lock().retain(|(owner, _), _| *owner != table.id);
+    /// Frees a table's dictionaries, and what is cached of chunks that have left it.
+    pub fn forget(&self, table: TableId, chunks: &HashSet<ChunkId>) {
+        self.dictionaries.lock().retain(|(owner, _), _| *owner != table);
+        if chunks.is_empty() {
+            return;
+        }
         let mut columns = self.columns.lock();
-        let chunks: HashSet<ChunkId> = table.chunks().map(|chunk| chunk.id).collect();
         columns.entries.retain(|(chunk, _), _| !chunks.contains(chunk));
         columns.residents.forget(|(chunk, _)| chunks.contains(chunk));
     }

@@ -3,6 +3,9 @@
 pub mod arrays;
 mod cache;
 mod dictionary;
+mod options;
+mod removal;
+pub mod upkeep;
 pub mod write;
 
 use std::sync::Arc;
@@ -12,6 +15,9 @@ use penstock_storage::{Chunk, ChunkId, ColumnId, DefinitionKind, DefinitionName,
 
 pub use cache::{Fetched, TableCache};
 pub use dictionary::ColumnDictionary;
+pub use options::{COMPRESSIONS, ColumnOptions, Key, KeyKind, Options};
+pub use removal::Removal;
+pub use upkeep::Chore;
 
 use crate::plan::TableRef;
 use crate::{Error, Result};

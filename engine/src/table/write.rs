@@ -2,23 +2,104 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch};
+use datafusion::arrow::compute::filter_record_batch;
+use datafusion::arrow::datatypes::{DataType, Int64Type};
 use futures::TryStreamExt;
-use penstock_storage::{Chunk, ColumnData, ColumnDef, MAX_CHUNK_BYTES, MAX_COLUMN_BYTES, Values};
+use penstock_storage::{
+    Change, Chunk, ColumnData, ColumnDef, ColumnId, MAX_CHUNK_BYTES, MAX_COLUMN_BYTES, Shape,
+    TableId, Values,
+};
 use tokio::task::{JoinHandle, JoinSet};
 
-use super::arrays;
+use super::{Options, Removal, arrays};
 use crate::exec::{self, BatchStream, Producer, Statement, carrier};
 use crate::plan::{Field, types};
 use crate::{Error, Result};
 
 /// Where rows go, and where each column's values come from.
 pub struct Destination {
-    pub table_name: String,
-    pub columns: Vec<ColumnDef>,
-    /// For each column, its position in the producer's batches and what the plan knows of it.
+    pub shape: Shape,
+    pub options: Options,
+    /// For each column, its position in the producer's batches and what the plan knows of it. With
+    /// a `removal`, the row id follows.
     pub sources: Vec<(usize, Field)>,
+    /// False if rows are only removed.
+    pub adds: bool,
+    pub removal: Option<Arc<Removal>>,
+    pub identities: Vec<Identity>,
+}
+
+/// A column that gets the next of its numbers in place of a NULL.
+#[derive(Clone)]
+pub struct Identity {
+    pub column: ColumnId,
+    pub start: i64,
+    pub step: i64,
+    pub count: Arc<AtomicU64>,
+}
+
+impl Destination {
+    pub fn new(shape: &Shape) -> Result<Destination> {
+        let (options, sources, identities) = (Options::of(shape)?, Vec::new(), Vec::new());
+        Ok(Destination {
+            shape: shape.clone(),
+            options,
+            sources,
+            adds: true,
+            removal: None,
+            identities,
+        })
+    }
+
+    /// The values to store of a batch. There are none if no row is added.
+    fn columns(&self, mut batch: RecordBatch) -> Result<Vec<ArrayRef>> {
+        if let (Some(removal), Some((row_id, _))) = (&self.removal, self.sources.last()) {
+            batch = filter_record_batch(&batch, &removal.mark(batch.column(*row_id))?)?;
+        }
+        let column = |(column, (position, field)): (&ColumnDef, &(usize, Field))| {
+            let mut array = batch.column(*position).clone();
+            if let Some(identity) = self.identities.iter().find(|it| it.column == column.id) {
+                array = identity.fill(&array, &field.data_type)?;
+            }
+            if !column.nullable && array.null_count() > 0 {
+                let table = self.shape.name.clone();
+                return Err(Error::NullNotAllowed { table, column: column.name.clone() });
+            }
+            if field.facts.dictionary.is_some() {
+                carrier::present(&array, field)
+            } else {
+                Ok(array)
+            }
+        };
+        self.shape.columns.iter().zip(&self.sources).filter(|_| self.adds).map(column).collect()
+    }
+}
+
+impl Identity {
+    /// What keeps the numbers that have been handed out from coming again.
+    pub fn change(&self, table: TableId) -> Change {
+        Change::Count {
+            table,
+            column: self.column,
+            count: self.count.load(Relaxed),
+            restarts: false,
+        }
+    }
+
+    fn fill(&self, given: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
+        let given = carrier::to_sql(given, &DataType::Int64)?;
+        let mut turns = self.count.fetch_add(given.null_count() as u64, Relaxed)..;
+        let mut next = || {
+            let number = i128::from(self.start) + i128::from(self.step) * i128::from(turns.next()?);
+            types::limit(data_type)?.contains(number).then_some(number as i64)
+        };
+        let filled: Option<Vec<i64>> =
+            given.as_primitive::<Int64Type>().iter().map(|own| own.or_else(&mut next)).collect();
+        Ok(Arc::new(Int64Array::from(filled.ok_or_else(|| Error::overflow(data_type))?)))
+    }
 }
 
 /// The chunks, partition after partition, so that rows that came in order stay in order.
@@ -73,9 +154,9 @@ impl Writer {
     async fn run(mut self, mut batches: BatchStream) -> Result<Vec<Arc<Chunk>>> {
         let counters = self.statement.nodes.sink().clone();
         while let Some(batch) = batches.try_next().await? {
-            let columns = self.columns(batch.columns())?;
+            let columns = counters.timed(|| self.destination.columns(batch))?;
             let mut first = 0;
-            while first < batch.num_rows() {
+            while first < columns.first().map_or(0, |column| column.len()) {
                 self.statement.cancellation.check()?;
                 let (taken, is_full) = counters.timed(|| self.fill(&columns, first))?;
                 first += taken;
@@ -86,22 +167,6 @@ impl Writer {
         }
         self.close(0).await?;
         Ok(self.written)
-    }
-
-    fn columns(&self, batch: &[ArrayRef]) -> Result<Vec<ArrayRef>> {
-        let column = |(column, (position, field)): (&ColumnDef, &(usize, Field))| {
-            let array = &batch[*position];
-            if !column.nullable && array.null_count() > 0 {
-                let table = self.destination.table_name.clone();
-                return Err(Error::NullNotAllowed { table, column: column.name.clone() });
-            }
-            if field.facts.dictionary.is_some() {
-                carrier::present(array, field)
-            } else {
-                Ok(array.clone())
-            }
-        };
-        self.destination.columns.iter().zip(&self.destination.sources).map(column).collect()
     }
 
     /// Appends as many rows from `first` on as fit. Returns how many, and whether that is all
@@ -137,9 +202,13 @@ impl Writer {
         if !data.is_empty() {
             let (destination, statement) = (self.destination.clone(), self.statement.clone());
             self.writing.push_back(tokio::task::spawn_blocking(move || {
-                let (columns, counters) = (&destination.columns, statement.nodes.sink());
-                let chunk =
-                    counters.timed(|| statement.tables.store().write_chunk(columns, &data))?;
+                let (columns, counters) = (&destination.shape.columns, statement.nodes.sink());
+                let chunk = counters.timed(|| {
+                    statement
+                        .tables
+                        .store()
+                        .write_chunk_as(columns, &data, &|id| destination.options.layout(id))
+                })?;
                 counters.emit(chunk.rows.into(), 1);
                 counters
                     .add_written(columns.iter().map(|column| chunk.stored_bytes(column.id)).sum());

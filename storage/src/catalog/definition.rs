@@ -11,6 +11,10 @@ pub enum DefinitionKind {
     View,
     Function,
     SavedQuery,
+    /// Its `name` is what tables and other definitions have as their schema.
+    Schema,
+    /// Shares its names with the tables.
+    ForeignTable,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -26,6 +30,8 @@ impl fmt::Display for DefinitionName {
             DefinitionKind::View => "view",
             DefinitionKind::Function => "function",
             DefinitionKind::SavedQuery => "saved query",
+            DefinitionKind::Schema => "schema",
+            DefinitionKind::ForeignTable => "foreign table",
         };
         write!(f, "{kind} \"{}\"", self.name)
     }

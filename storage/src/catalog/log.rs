@@ -38,11 +38,10 @@ struct Tail {
 }
 
 impl Log {
-    pub fn create(folder: &Arc<Folder>) -> Result<(Self, Catalog), Error> {
+    pub fn create(folder: &Arc<Folder>, catalog: &Catalog) -> Result<Self, Error> {
         let mut log = Self { folder: folder.clone(), tail: None, checkpoint_at_bytes: 0 };
-        let catalog = Catalog::default();
-        log.tail = Some(log.rewrite(&catalog)?);
-        Ok((log, catalog))
+        log.tail = Some(log.rewrite(catalog)?);
+        Ok(log)
     }
 
     /// Replays the log and drops a torn tail. A damaged file is left exactly as it was.
@@ -90,6 +89,10 @@ impl Log {
             folder.sync_catalog_name()?;
             tail
         });
+        // Older builds must refuse the file by its version before they meet a tag that they lack.
+        if !bytes.starts_with(&FileKind::Catalog.header()) {
+            log.tail = None;
+        }
         Ok((log, catalog))
     }
 

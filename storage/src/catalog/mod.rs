@@ -13,33 +13,66 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use definition::{DefinitionKind, DefinitionName};
-pub use table::Table;
+pub use table::{Shape, Table};
 
-use crate::{Chunk, ColumnDef, Error, TableId};
+use crate::{Bitmap, Chunk, ChunkId, ColumnId, Error, TableId};
 
-/// One step of a commit. Steps apply in order, so `[DropTable, CreateTable]` replaces a table.
+const RELATIONS: [DefinitionKind; 2] = [DefinitionKind::View, DefinitionKind::ForeignTable];
+
+/// One step of a transaction. Steps apply in order, so `[DropTable, CreateTable]` replaces a table.
+/// Any that names a table by its id fails with [`Error::TableGone`] once that is dropped.
 #[derive(Clone, Debug)]
 pub enum Change {
     /// Fails with [`Error::TableExists`].
-    CreateTable { schema: String, name: String, columns: Vec<ColumnDef>, chunks: Vec<Arc<Chunk>> },
-    /// Fails with [`Error::TableGone`].
-    DropTable { table: TableId },
-    /// Fails with [`Error::TableGone`]. Appends never conflict with each other.
-    Append { table: TableId, chunks: Vec<Arc<Chunk>> },
+    CreateTable {
+        shape: Shape,
+        chunks: Vec<Arc<Chunk>>,
+    },
+    DropTable {
+        table: TableId,
+    },
+    /// Appends conflict with nothing but a shape that their rows do not fit.
+    Append {
+        table: TableId,
+        chunks: Vec<Arc<Chunk>>,
+    },
     /// Fails with [`Error::DefinitionExists`] unless it `replaces`, or with [`Error::TableExists`].
-    Define { name: DefinitionName, text: String, replaces: bool },
-    /// Fails with [`Error::NoDefinition`].
-    Undefine { name: DefinitionName },
-}
-
-impl Change {
-    /// The chunks that it adds.
-    pub fn chunks(&self) -> &[Arc<Chunk>] {
-        match self {
-            Self::CreateTable { chunks, .. } | Self::Append { chunks, .. } => chunks,
-            Self::DropTable { .. } | Self::Define { .. } | Self::Undefine { .. } => &[],
-        }
-    }
+    Define {
+        name: DefinitionName,
+        text: String,
+        replaces: bool,
+    },
+    /// Fails with [`Error::NoDefinition`], or for a schema with [`Error::SchemaInUse`].
+    Undefine {
+        name: DefinitionName,
+    },
+    /// Changes nothing, and fails with [`Error::NoDefinition`], also at the commit.
+    Require {
+        name: DefinitionName,
+    },
+    /// `shape` is a changed copy of the table's. Conflicts with another change of its shape.
+    Redefine {
+        table: TableId,
+        shape: Shape,
+    },
+    /// Conflicts with whatever deletes one of the rows, or replaces its chunk.
+    Delete {
+        table: TableId,
+        rows: Vec<(ChunkId, Bitmap)>,
+    },
+    /// Conflicts with whatever deletes from the `old` chunks, or replaces one.
+    Replace {
+        table: TableId,
+        old: Vec<Arc<Chunk>>,
+        chunks: Vec<Arc<Chunk>>,
+    },
+    /// Raises [`Table::count`] to `count`, or sets it if it `restarts`.
+    Count {
+        table: TableId,
+        column: ColumnId,
+        count: u64,
+        restarts: bool,
+    },
 }
 
 /// The database as of one commit. Its chunks stay readable for as long as it is held.
@@ -80,8 +113,8 @@ impl Snapshot {
     }
 
     fn define(&mut self, name: DefinitionName, text: String) -> Result<(), Error> {
-        if name.kind == DefinitionKind::View && self.table(&name.schema, &name.name).is_some() {
-            return Err(Error::TableExists { schema: name.schema, name: name.name });
+        if RELATIONS.contains(&name.kind) {
+            self.check_free(&name.schema, &name.name)?;
         }
         match Arc::make_mut(&mut self.definitions).insert(name.clone(), text) {
             Some(_) => Err(Error::DefinitionExists { name }),
@@ -90,6 +123,14 @@ impl Snapshot {
     }
 
     fn undefine(&mut self, name: DefinitionName) -> Result<(), Error> {
+        if name.kind == DefinitionKind::Schema {
+            let tables = self.tables.iter().map(|table| (&table.schema, &table.name));
+            let others = self.definitions.keys().map(|other| (&other.schema, &other.name));
+            if let Some((_, held)) = tables.chain(others).find(|(schema, _)| **schema == name.name)
+            {
+                return Err(Error::SchemaInUse { held: held.clone(), name });
+            }
+        }
         Arc::make_mut(&mut self.definitions)
             .remove(&name)
             .map(drop)
@@ -105,17 +146,22 @@ impl Snapshot {
         position.ok_or(Error::TableGone { table })
     }
 
-    fn insert(&mut self, table: Table) -> Result<(), Error> {
-        let (schema, name) = (table.schema.clone(), table.name.clone());
-        let view = DefinitionName { kind: DefinitionKind::View, schema, name };
-        if self.definitions.contains_key(&view) {
-            return Err(Error::DefinitionExists { name: view });
+    /// Where a table of that name would stand, if nothing that shares tables' names has it.
+    fn check_free(&self, schema: &str, name: &str) -> Result<usize, Error> {
+        let named =
+            |kind| DefinitionName { kind, schema: schema.to_owned(), name: name.to_owned() };
+        if let Some(name) =
+            RELATIONS.map(named).into_iter().find(|it| self.definitions.contains_key(it))
+        {
+            return Err(Error::DefinitionExists { name });
         }
-        let Err(position) = self.search(&table.schema, &table.name) else {
-            let Table { schema, name, .. } = table;
-            return Err(Error::TableExists { schema, name });
-        };
-        self.tables.insert(position, Arc::new(table));
+        let taken = || Error::TableExists { schema: schema.to_owned(), name: name.to_owned() };
+        self.search(schema, name).err().ok_or_else(taken)
+    }
+
+    pub(crate) fn insert(&mut self, table: Arc<Table>) -> Result<(), Error> {
+        let position = self.check_free(&table.schema, &table.name)?;
+        self.tables.insert(position, table);
         Ok(())
     }
 

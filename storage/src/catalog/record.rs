@@ -1,16 +1,17 @@
 //! What the log's records say, and the state that they add up to.
 //!
-//! Invariant: a commit and its replay change the state through the one function,
-//! [`Catalog::apply`], so what is recovered is what was committed.
+//! Invariant: a transaction, its commit and its replay change a snapshot through the one function,
+//! [`Snapshot::apply`], so what is recovered is what was committed.
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Change, DefinitionName, Snapshot, Table};
+use super::{DefinitionName, Shape, Snapshot, Table};
 use crate::chunk::{ChunkRecord, State};
 use crate::folder::Folder;
-use crate::{Chunk, ChunkId, ColumnDef, Error, TableId};
+use crate::overlay::RowSet;
+use crate::{Chunk, ChunkId, ColumnDef, ColumnId, Error, TableId};
 
 /// A variant's position is its stored tag: add new ones at the end.
 #[derive(Serialize, Deserialize)]
@@ -30,7 +31,7 @@ pub(crate) enum Record {
     },
 }
 
-/// A [`Change`] with its ids settled. `C` is a chunk, live or as stored.
+/// A [`super::Change`] with its ids settled. `C` is a chunk, live or as stored.
 ///
 /// A variant's position is its stored tag: add new ones at the end.
 #[derive(Serialize, Deserialize)]
@@ -40,32 +41,122 @@ pub(crate) enum Edit<C> {
     Append { table: TableId, chunks: Vec<C> },
     Define { name: DefinitionName, text: String },
     Undefine { name: DefinitionName },
+    Redefine { table: TableId, shape: Shape },
+    Delete { table: TableId, rows: Vec<(ChunkId, RowSet)> },
+    Replace { table: TableId, old: Vec<(ChunkId, u32)>, chunks: Vec<C> },
+    Count { table: TableId, column: ColumnId, count: u64, restarts: bool },
 }
 
 impl<C> Edit<C> {
-    fn map<D>(&self, convert: impl Fn(&C) -> D) -> Edit<D> {
-        match self {
-            Self::CreateTable { table, schema, name, columns } => Edit::CreateTable {
-                table: *table,
+    pub fn map<D>(&self, convert: impl Fn(&C) -> D) -> Edit<D> {
+        let chunks = self.chunks().iter().map(convert).collect();
+        match *self {
+            Self::CreateTable { table, ref schema, ref name, ref columns } => Edit::CreateTable {
+                table,
                 schema: schema.clone(),
                 name: name.clone(),
                 columns: columns.clone(),
             },
-            Self::DropTable { table } => Edit::DropTable { table: *table },
-            Self::Define { name, text } => Edit::Define { name: name.clone(), text: text.clone() },
-            Self::Undefine { name } => Edit::Undefine { name: name.clone() },
-            Self::Append { table, chunks } => {
-                Edit::Append { table: *table, chunks: chunks.iter().map(convert).collect() }
+            Self::DropTable { table } => Edit::DropTable { table },
+            Self::Append { table, .. } => Edit::Append { table, chunks },
+            Self::Define { ref name, ref text } => {
+                Edit::Define { name: name.clone(), text: text.clone() }
+            }
+            Self::Undefine { ref name } => Edit::Undefine { name: name.clone() },
+            Self::Redefine { table, ref shape } => Edit::Redefine { table, shape: shape.clone() },
+            Self::Delete { table, ref rows } => Edit::Delete { table, rows: rows.clone() },
+            Self::Replace { table, ref old, .. } => {
+                Edit::Replace { table, old: old.clone(), chunks }
+            }
+            Self::Count { table, column, count, restarts } => {
+                Edit::Count { table, column, count, restarts }
             }
         }
+    }
+
+    /// The chunks that it adds.
+    pub fn chunks(&self) -> &[C] {
+        match self {
+            Self::Append { chunks, .. } | Self::Replace { chunks, .. } => chunks,
+            _ => &[],
+        }
+    }
+
+    pub fn table(&self) -> Option<TableId> {
+        match *self {
+            Self::Define { .. } | Self::Undefine { .. } => None,
+            Self::CreateTable { table, .. }
+            | Self::DropTable { table }
+            | Self::Append { table, .. }
+            | Self::Redefine { table, .. }
+            | Self::Delete { table, .. }
+            | Self::Replace { table, .. }
+            | Self::Count { table, .. } => Some(table),
+        }
+    }
+
+    /// The edits that make an empty table.
+    pub fn creating(table: TableId, shape: &Shape) -> Vec<Self> {
+        let Shape { schema, name, columns, .. } = shape.clone();
+        let is_plain = *shape == Shape::new(schema.clone(), name.clone(), columns.clone());
+        let redefine = || Self::Redefine {
+            table,
+            shape: Shape { revision: shape.revision.max(1), ..shape.clone() },
+        };
+        [Self::CreateTable { table, schema, name, columns }]
+            .into_iter()
+            .chain((!is_plain).then(redefine))
+            .collect()
+    }
+}
+
+impl Snapshot {
+    /// Returns the chunks that the edit took out. After an error the snapshot is of no use.
+    pub(crate) fn apply(
+        &mut self,
+        edit: Edit<Arc<Chunk>>,
+        version: u64,
+    ) -> Result<Vec<Arc<Chunk>>, Error> {
+        match edit {
+            Edit::CreateTable { table, schema, name, columns } => {
+                self.insert(Arc::new(Table::new(
+                    table,
+                    Shape::new(schema, name, columns),
+                    version,
+                )?))?;
+            }
+            Edit::DropTable { table } => {
+                return Ok(self.remove(table)?.chunks().cloned().collect());
+            }
+            Edit::Append { table, chunks } => self.table_mut(table)?.append(chunks, version)?,
+            Edit::Define { name, text } => self.define(name, text)?,
+            Edit::Undefine { name } => self.undefine(name)?,
+            Edit::Redefine { table, shape } => {
+                let mut table = self.remove(table)?;
+                Arc::make_mut(&mut table).redefine(shape, version)?;
+                self.insert(table)?;
+            }
+            Edit::Delete { table, rows } => return self.table_mut(table)?.delete(&rows, version),
+            Edit::Replace { table, old, chunks } => {
+                return self.table_mut(table)?.replace(&old, chunks, version);
+            }
+            Edit::Count { table, column, count, restarts } => {
+                let table = self.table_mut(table)?;
+                table.set_count(
+                    column,
+                    if restarts { count } else { count.max(table.count(column)) },
+                );
+            }
+        }
+        Ok(Vec::new())
     }
 }
 
 /// The highest ids ever used, which outlive the things they named.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Counters {
-    table: u64,
-    chunk: u64,
+    pub table: u64,
+    pub chunk: u64,
     pub statement: u64,
 }
 
@@ -80,68 +171,26 @@ pub(crate) struct Catalog {
 pub(crate) struct Prepared {
     pub catalog: Catalog,
     pub record: Record,
-    pub dropped: Vec<Arc<Table>>,
+    pub dropped: Vec<Arc<Chunk>>,
 }
 
 impl Catalog {
-    pub fn last_chunk_id(&self) -> ChunkId {
-        ChunkId(self.counters.chunk)
-    }
-
-    pub fn prepare(&self, changes: Vec<Change>) -> Result<Prepared, Error> {
-        let mut catalog = self.clone();
+    pub fn prepare(&self, edits: &[Edit<Arc<Chunk>>]) -> Result<Prepared, Error> {
+        let (mut catalog, mut dropped) = (self.clone(), Vec::new());
         let version = self.snapshot.version + 1;
         Arc::make_mut(&mut catalog.snapshot).version = version;
-        let (mut edits, mut dropped) = (Vec::new(), Vec::new());
-        for change in changes {
-            for edit in catalog.settle(change) {
-                edits.push(edit.map(|chunk| chunk.record.clone()));
-                dropped.extend(catalog.apply(edit, version)?);
-            }
+        for edit in edits {
+            dropped.extend(catalog.apply(edit.map(Arc::clone), version)?);
         }
+        let edits = edits.iter().map(|edit| edit.map(|chunk| chunk.record.clone())).collect();
         Ok(Prepared { catalog, record: Record::Commit { version, edits }, dropped })
     }
 
-    fn settle(&self, change: Change) -> Vec<Edit<Arc<Chunk>>> {
-        let append = |table, mut chunks: Vec<Arc<Chunk>>| {
-            chunks.retain(|chunk| chunk.rows > 0);
-            Edit::Append { table, chunks }
-        };
-        match change {
-            Change::CreateTable { schema, name, columns, chunks } => {
-                let table = TableId(self.counters.table + 1);
-                let create = Edit::CreateTable { table, schema, name, columns };
-                vec![create, append(table, chunks)]
-            }
-            Change::DropTable { table } => vec![Edit::DropTable { table }],
-            Change::Append { table, chunks } => vec![append(table, chunks)],
-            Change::Define { name, text, replaces } => {
-                let is_replaced = replaces && self.snapshot.definition(&name).is_some();
-                let undefine = is_replaced.then(|| Edit::Undefine { name: name.clone() });
-                undefine.into_iter().chain([Edit::Define { name, text }]).collect()
-            }
-            Change::Undefine { name } => vec![Edit::Undefine { name }],
-        }
-    }
-
-    /// Returns the table that the edit dropped, if any.
-    fn apply(&mut self, edit: Edit<Arc<Chunk>>, version: u64) -> Result<Option<Arc<Table>>, Error> {
-        let snapshot = Arc::make_mut(&mut self.snapshot);
-        match edit {
-            Edit::CreateTable { table, schema, name, columns } => {
-                self.counters.table = self.counters.table.max(table.0);
-                snapshot.insert(Table::new(table, schema, name, columns, version)?)?;
-            }
-            Edit::DropTable { table } => return snapshot.remove(table).map(Some),
-            Edit::Define { name, text } => snapshot.define(name, text)?,
-            Edit::Undefine { name } => snapshot.undefine(name)?,
-            Edit::Append { table, chunks } => {
-                let ids = chunks.iter().map(|chunk| chunk.id.0);
-                self.counters.chunk = ids.fold(self.counters.chunk, u64::max);
-                snapshot.table_mut(table)?.append(chunks, version)?;
-            }
-        }
-        Ok(None)
+    fn apply(&mut self, edit: Edit<Arc<Chunk>>, version: u64) -> Result<Vec<Arc<Chunk>>, Error> {
+        self.counters.table = self.counters.table.max(edit.table().map_or(0, |table| table.0));
+        let ids = edit.chunks().iter().map(|chunk| chunk.id.0);
+        self.counters.chunk = ids.fold(self.counters.chunk, u64::max);
+        Arc::make_mut(&mut self.snapshot).apply(edit, version)
     }
 
     /// `None` if the record cannot follow those before it.
@@ -175,18 +224,21 @@ impl Catalog {
     }
 
     pub fn checkpoint(&self) -> Record {
-        let tables = self.snapshot.tables().map(|table| {
-            let create = Edit::CreateTable {
-                table: table.id,
-                schema: table.schema.clone(),
-                name: table.name.clone(),
-                columns: table.columns.clone(),
-            };
-            let append = Edit::Append {
-                table: table.id,
-                chunks: table.chunks().map(|chunk| chunk.record.clone()).collect(),
-            };
-            (table.version(), vec![create, append])
+        let tables = self.snapshot.tables().map(|stored| {
+            let (table, mut edits) = (stored.id, Edit::creating(stored.id, stored));
+            edits.push(Edit::Append {
+                table,
+                chunks: stored.chunks().map(|chunk| chunk.record.clone()).collect(),
+            });
+            let deleted =
+                stored.chunks().filter_map(|chunk| Some((chunk.id, RowSet::of(chunk.deleted()?))));
+            edits.extend(
+                (stored.deleted_rows() > 0)
+                    .then(|| Edit::Delete { table, rows: deleted.collect() }),
+            );
+            let count = |&(column, count): &_| Edit::Count { table, column, count, restarts: true };
+            edits.extend(stored.counts().iter().map(count));
+            (stored.version(), edits)
         });
         let definitions = self.snapshot.definitions().map(|(name, text)| {
             (self.snapshot.version, vec![Edit::Define { name: name.clone(), text: text.clone() }])

@@ -12,21 +12,35 @@ const MAX_ENTRIES: usize = 1 << 16;
 /// Text in a chunk this small always has a dictionary, so that small tables have codes.
 const SMALL_CHUNK_ROWS: usize = 2048;
 
+/// An encoding that a user has asked for. It is used wherever it makes the column no larger.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Preference {
+    /// Packed integers, or plain text.
+    Plain,
+    Dictionary,
+    RunLength,
+}
+
 /// Also fills in `stats`, where asked, from what encoding has already worked out.
-pub(super) fn encode(data: &ColumnData, stats: Option<&mut ColumnStats>) -> EncodedColumn {
+pub(super) fn encode(
+    data: &ColumnData,
+    preference: Option<Preference>,
+    stats: Option<&mut ColumnStats>,
+) -> EncodedColumn {
     let validity = data.validity.as_ref();
     let validity = validity.filter(|validity| validity.count_ones() < validity.len());
     match &data.values {
-        Values::I32(values) => encode_integers(values, validity, stats),
-        Values::I64(values) => encode_integers(values, validity, stats),
-        Values::I128(values) => encode_integers(values, validity, stats),
-        Values::Bytes(strings) => encode_strings(strings, validity, stats),
+        Values::I32(values) => encode_integers(values, validity, preference, stats),
+        Values::I64(values) => encode_integers(values, validity, preference, stats),
+        Values::I128(values) => encode_integers(values, validity, preference, stats),
+        Values::Bytes(strings) => encode_strings(strings, validity, preference, stats),
     }
 }
 
 fn encode_integers<T: Integer>(
     values: &[T],
     validity: Option<&Bitmap>,
+    preference: Option<Preference>,
     stats: Option<&mut ColumnStats>,
 ) -> EncodedColumn {
     let mut values = Cow::Borrowed(values);
@@ -36,7 +50,7 @@ fn encode_integers<T: Integer>(
     let column = EncodedColumn {
         rows: values.len(),
         validity: validity.cloned(),
-        encoding: integer_encoding(&values),
+        encoding: integer_encoding(&values, preference),
     };
     if let Some(stats) = stats {
         *stats = ColumnStats::of_integers(&values, &column);
@@ -44,36 +58,46 @@ fn encode_integers<T: Integer>(
     column
 }
 
-fn integer_encoding<T: Integer>(values: &[T]) -> Encoding {
+fn integer_encoding<T: Integer>(values: &[T], preference: Option<Preference>) -> Encoding {
     let first = values.first().copied().unwrap_or_default();
     if values.iter().all(|&value| value == first) {
         return Encoding::Constant(Constant::Integer(first.into()));
     }
     let frame = Frame::of(values);
-    let budget_bytes = values.len() * frame.width as usize / 8 / MIN_GAIN;
-    if let Some(runs) = RunLength::encode(values, budget_bytes / RunLength::RUN_BYTES) {
-        return Encoding::RunLength(runs);
-    }
-    let max_entries = MAX_ENTRIES
-        .min(1 << (frame.width as usize / MIN_GAIN).min(16))
-        .min(budget_bytes / size_of::<i128>());
-    match Dictionary::of_integers(values, max_entries) {
-        Some(dictionary) if dictionary.size_bytes() <= budget_bytes => {
-            Encoding::Dictionary(dictionary)
-        }
-        _ => Encoding::Packed(frame.pack(values)),
-    }
+    let packed_bytes = values.len() * frame.width as usize / 8;
+    let runs = |gain: usize| {
+        RunLength::encode(values, packed_bytes / gain / RunLength::RUN_BYTES)
+            .map(Encoding::RunLength)
+    };
+    let dictionary = |gain: usize| {
+        let max_entries = MAX_ENTRIES
+            .min(1 << (frame.width as usize / gain).min(16))
+            .min(packed_bytes / gain / size_of::<i128>());
+        let dictionary = Dictionary::of_integers(values, max_entries)?;
+        (dictionary.size_bytes() <= packed_bytes / gain).then_some(Encoding::Dictionary(dictionary))
+    };
+    let preferred = match preference {
+        Some(Preference::Plain) => return Encoding::Packed(frame.pack(values)),
+        Some(Preference::Dictionary) => dictionary(1),
+        Some(Preference::RunLength) => runs(1),
+        None => None,
+    };
+    let chosen = preferred.or_else(|| runs(MIN_GAIN)).or_else(|| dictionary(MIN_GAIN));
+    chosen.unwrap_or_else(|| Encoding::Packed(frame.pack(values)))
 }
 
 fn encode_strings(
     strings: &ByteStrings,
     validity: Option<&Bitmap>,
+    preference: Option<Preference>,
     stats: Option<&mut ColumnStats>,
 ) -> EncodedColumn {
     let strings = empty_nulls(strings, validity);
     let rows = strings.len();
     let max_entries = match rows {
+        _ if preference == Some(Preference::Plain) => 1,
         ..=SMALL_CHUNK_ROWS => rows,
+        _ if preference == Some(Preference::Dictionary) => MAX_ENTRIES,
         _ => MAX_ENTRIES.min(rows / 2),
     };
     let encoding = match Dictionary::of_strings(&strings, validity, max_entries) {

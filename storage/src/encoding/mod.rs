@@ -13,6 +13,7 @@ mod plain;
 mod run_length;
 mod stored;
 
+pub use choose::Preference;
 pub use constant::Constant;
 pub use dictionary::{Dictionary, Entries};
 pub use packed::Packed;
@@ -46,12 +47,19 @@ pub enum Encoding {
 impl EncodedColumn {
     /// Encodes `data` in whichever way suits it.
     pub fn encode(data: &ColumnData) -> Self {
-        choose::encode(data, None)
+        choose::encode(data, None, None)
     }
 
     pub fn encode_with_stats(data: &ColumnData) -> (Self, ColumnStats) {
+        Self::encode_as(data, None)
+    }
+
+    pub(crate) fn encode_as(
+        data: &ColumnData,
+        preference: Option<Preference>,
+    ) -> (Self, ColumnStats) {
         let mut stats = ColumnStats::EMPTY;
-        (choose::encode(data, Some(&mut stats)), stats)
+        (choose::encode(data, preference, Some(&mut stats)), stats)
     }
 
     /// The memory that it holds.

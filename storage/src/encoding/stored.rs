@@ -35,6 +35,16 @@ impl StoredEncoding {
         }
     }
 
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::ConstantInteger(_) | Self::ConstantBytes(_) => "constant",
+            Self::Packed(_) => "p4d",
+            Self::RunLength(_) => "rle",
+            Self::Dictionary(_) => "dict",
+            Self::Plain(_) => "flat",
+        }
+    }
+
     pub fn read(&self, pages: &mut PageReader, rows: usize) -> Result<Encoding, Error> {
         Ok(match self {
             Self::ConstantInteger(value) => Encoding::Constant(Constant::Integer(*value)),

@@ -1,6 +1,6 @@
-//! Pins the format: `tests/golden/v1` was written by the first release and must always open.
+//! Pins the format: each folder of `tests/golden` was written in that version, and must always open.
 //!
-//! Never rewrite it. A new format version adds a folder beside it, made by [`write_golden`].
+//! Never rewrite one. A new format version adds a folder, made by [`write_golden`].
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -74,18 +74,20 @@ fn write_golden() {
         vec![store.write_chunk(&columns, &data).unwrap()]
     };
     let (schema, name, columns) = ("public".into(), "sample".into(), sample(0).0);
-    let first = Change::CreateTable { schema, name, columns, chunks: chunk(CHUNK_ROWS[0]) };
+    let first = Change::CreateTable {
+        shape: Shape::new(schema, name, columns),
+        chunks: chunk(CHUNK_ROWS[0]),
+    };
     store.commit(vec![first, create("dropped", vec![])]).unwrap();
     store.commit(vec![define(View, "kept"), define(Function, "old")]).unwrap();
+    change(&store, "checkpointed");
     // Rows that are soon dropped push the log to a checkpoint, which then holds the table.
     let catalog_bytes = || fs::metadata(folder.join("penstock.catalog")).unwrap().len();
     loop {
         let before = catalog_bytes();
         let chunks = vec![write(&store, noise(0, 500))];
-        // Ids count up, and each of these commits takes one.
-        let table = TableId(store.snapshot().version() + 1);
-        let changes = vec![create("filler", chunks), Change::DropTable { table }];
-        store.commit(changes).unwrap();
+        store.commit(vec![create("filler", chunks)]).unwrap();
+        store.commit(vec![Change::DropTable { table: table(&store, "filler").id }]).unwrap();
         if catalog_bytes() < before {
             break;
         }
@@ -94,24 +96,122 @@ fn write_golden() {
     let dropped = Change::DropTable { table: table(&store, "dropped").id };
     store.commit(vec![append, dropped, create("empty", vec![])]).unwrap();
     store.commit(vec![define(Function, "new"), define(SavedQuery, "late")]).unwrap();
+    change(&store, "logged");
     store.reserve_statement_ids(100).unwrap();
     fs::remove_file(folder.join("penstock.lock")).unwrap();
 }
 
+const ADDED: ColumnId = ColumnId(1);
+
+/// A table in a schema of the same name, with every edit and a filter.
+fn change(store: &Store, name: &str) {
+    let layout = |_| Layout { preference: None, has_filter: true };
+    let chunk = |rows: std::ops::Range<i128>| {
+        store.write_chunk_as(&one_column(), &[integers(rows)], &layout).unwrap()
+    };
+    store.commit(vec![create(name, vec![chunk(0..5), chunk(100..200), chunk(200..300)])]).unwrap();
+    let stored = table(store, name);
+    let (table, old, mut shape) =
+        (stored.id, stored.chunks().cloned().collect::<Vec<_>>(), Shape::clone(&stored));
+    shape.columns.push(ColumnDef {
+        id: ADDED,
+        name: "added".into(),
+        column_type: TEXT,
+        nullable: false,
+    });
+    shape.fills.push((ADDED, Some(Scalar::Bytes(b"fill".to_vec()))));
+    (shape.schema, shape.options) = (name.into(), "options".into());
+    let rows = [(1, 50), (2, 2)]
+        .map(|(chunk, step)| (old[chunk].id, (0..100).map(|row| row % step == 0).collect()));
+    let schema =
+        DefinitionName { kind: DefinitionKind::Schema, schema: String::new(), name: name.into() };
+    store
+        .commit(vec![
+            Change::Define { name: schema, text: String::new(), replaces: false },
+            Change::Replace { table, old: old[..1].to_vec(), chunks: vec![chunk(0..100)] },
+            Change::Delete { table, rows: rows.into() },
+            Change::Redefine { table, shape },
+            Change::Count { table, column: FIRST, count: 300, restarts: false },
+        ])
+        .unwrap();
+}
+
 #[test]
-fn version_1_opens() {
-    let (golden, copy) = (golden_folder(1), tempfile::tempdir().unwrap());
+fn version_1_opens_and_becomes_the_newest_when_it_is_first_written_to() {
+    let (store, copy) = open_and_check(1);
+    assert_eq!(
+        fs::read(copy.path().join("penstock.catalog")).unwrap()[8..12],
+        FORMAT_VERSION.to_le_bytes()
+    );
+    change(&store, "later");
+    drop(store);
+    let store = Store::open(copy.path()).unwrap();
+    check_changed(&store, "later");
+    check_sample(&store);
+}
+
+#[test]
+fn version_2_opens() {
+    let (store, _copy) = open_and_check(2);
+    ["checkpointed", "logged"].into_iter().for_each(|name| check_changed(&store, name));
+}
+
+fn check_changed(store: &Store, name: &str) {
+    let snapshot = store.snapshot();
+    let table = snapshot.table(name, name).unwrap();
+    assert_eq!(
+        (table.count(FIRST), table.options.as_str(), table.deleted_rows()),
+        (300, "options", 52)
+    );
+    let live =
+        (0..300).map(|row| i128::from(row < 100 || row % if row < 200 { 50 } else { 2 } != 0));
+    for (column, data) in [
+        (FIRST, integers(0..300)),
+        (ADDED, strings(["fill"; 300])),
+        (ColumnId::LIVE, integers(live)),
+    ] {
+        assert_eq!(scan(store, table, column).unwrap(), cells(&data));
+    }
+    // This pins the filter's hashes too.
+    for value in 0..300 {
+        let holders = table
+            .chunks()
+            .map(|chunk| chunk.may_contain(FIRST, &[Scalar::Integer(value)]).unwrap());
+        assert!(holders.collect::<Vec<_>>()[value as usize / 100]);
+    }
+    assert!(!table.chunks().any(|chunk| chunk.may_contain(FIRST, &[Scalar::Integer(-1)]).unwrap()));
+}
+
+fn open_and_check(version: u32) -> (Store, tempfile::TempDir) {
+    let (golden, copy) = (golden_folder(version), tempfile::tempdir().unwrap());
     fs::create_dir(copy.path().join("chunks")).unwrap();
-    for file in ["penstock.catalog", "chunks/0000000000000001.chunk"] {
-        fs::copy(golden.join(file), copy.path().join(file)).unwrap();
+    let chunks = golden
+        .join("chunks")
+        .read_dir()
+        .unwrap()
+        .map(|file| Path::new("chunks").join(file.unwrap().file_name()));
+    for file in chunks.chain(["penstock.catalog".into()]) {
+        fs::copy(golden.join(&file), copy.path().join(&file)).unwrap();
     }
     let store = Store::open(copy.path()).unwrap();
-    assert!(store.snapshot().tables().map(|table| &table.name).eq(["empty", "sample"]));
+    let snapshot = store.snapshot();
+    assert!(
+        snapshot
+            .tables()
+            .filter(|table| table.schema == "public")
+            .map(|table| &table.name)
+            .eq(["empty", "sample"])
+    );
     assert_eq!(store.reserve_statement_ids(1).unwrap(), 101..102);
     for (kind, text) in [(View, "kept"), (Function, "new"), (SavedQuery, "late")] {
         assert_eq!(store.snapshot().definition(&definition(kind)), Some(text));
     }
-    let table = table(&store, "sample");
+    check_sample(&store);
+    (store, copy)
+}
+
+fn check_sample(store: &Store) {
+    let table = table(store, "sample");
     assert_eq!((table.rows(), &table.columns), (2103, &sample(0).0));
     for (chunk, rows) in table.chunks().zip(CHUNK_ROWS) {
         for (def, data) in table.columns.iter().zip(sample(rows).1) {

@@ -87,12 +87,7 @@ pub fn write(store: &Store, data: ColumnData) -> Arc<Chunk> {
 }
 
 pub fn create(name: &str, chunks: Vec<Arc<Chunk>>) -> Change {
-    Change::CreateTable {
-        schema: "public".into(),
-        name: name.into(),
-        columns: one_column(),
-        chunks,
-    }
+    Change::CreateTable { shape: Shape::new("public".into(), name.into(), one_column()), chunks }
 }
 
 pub fn table(store: &Store, name: &str) -> Arc<Table> {

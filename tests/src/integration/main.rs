@@ -1,6 +1,7 @@
 //! Every integration test, in one binary. Those on the GPU fail if there is no adapter.
 
 mod api;
+mod changes;
 mod files;
 mod gpu;
 mod limits;

@@ -5,7 +5,7 @@
 //! its chunks, so a skipped chunk is never read.
 //!
 //! Invariant: a slab serves a scan only if it was laid out for the same chunks and dictionary.
-//! Chunks never change and are only appended, so a slab grows with its table and is never stale.
+//! A chunk never changes, so a slab grows as chunks are appended, and is never stale.
 
 mod segment;
 mod transcode;
@@ -59,8 +59,8 @@ struct Entry {
 
 struct Resident {
     slab: Slab,
-    /// The chunk of each extent that it has room for, and whether that has been uploaded.
-    extents: Vec<(ChunkId, bool)>,
+    /// The chunk of each extent that it has room for, and the contents that were uploaded for it.
+    extents: Vec<(ChunkId, Option<ChunkId>)>,
     blocks: u32,
     heap_words: u32,
     dictionary: Option<Arc<Dictionary>>,
@@ -94,18 +94,17 @@ impl Columns {
     pub fn segments(&self, table: &Table, text: Option<ColumnId>, limits: &Limits) -> Segments {
         let mut known = self.segments.lock();
         match known.get(&(table.id, text)) {
-            Some((version, segments)) if *version == table.version() => segments.clone(),
+            Some((version, segments)) if *version == table.stamp() => segments.clone(),
             _ => {
                 let segments: Segments = segment::cut(table, text, limits.batch_words()).into();
-                known.insert((table.id, text), (table.version(), segments.clone()));
+                known.insert((table.id, text), (table.stamp(), segments.clone()));
                 segments
             }
         }
     }
 
-    pub fn forget(&self, table: &Table) {
-        self.segments.lock().retain(|(id, _), _| *id != table.id);
-        let chunks: HashSet<ChunkId> = table.chunks().map(|chunk| chunk.id).collect();
+    pub fn forget(&self, table: TableId, chunks: &HashSet<ChunkId>) {
+        self.segments.lock().retain(|(id, _), _| *id != table);
         self.slabs.lock().retain(|(chunk, ..), _| !chunks.contains(chunk));
     }
 
@@ -121,7 +120,7 @@ impl Columns {
             let extents = resident
                 .as_ref()
                 .and_then(|held| held.as_ref()?.extents.get(..segment.extents.len()));
-            extents.is_some_and(|extents| extents.iter().all(|(_, filled)| *filled))
+            extents.is_some_and(|extents| extents.iter().all(|(_, filled)| filled.is_some()))
         })
     }
 
@@ -146,14 +145,21 @@ impl ColumnScan<'_> {
         entry.used_at.store(gpu.columns.clock.fetch_add(1, Relaxed), Relaxed);
         let mut held = entry.resident.lock();
         entry.size_bytes.store(0, Relaxed);
-        let laid_out = self.lay_out(gpu, segment, held.take())?;
+        // Deleted rows differ between snapshots, and another statement may be reading the old ones.
+        let is_current = |old: &Resident| {
+            wanted.iter().all(|wanted| {
+                let filled = old.extents.get(wanted.index).and_then(|(_, filled)| *filled);
+                filled.is_none_or(|filled| filled == wanted.chunk.contents(self.column))
+            })
+        };
+        let laid_out = self.lay_out(gpu, segment, held.take().filter(is_current))?;
         let resident = held.insert(laid_out);
         let words =
             resident.slab.format.slab_words(resident.blocks) + u64::from(resident.heap_words);
         entry.size_bytes.store(4 * words, Relaxed);
 
         let missing: Vec<_> =
-            wanted.iter().filter(|wanted| !resident.extents[wanted.index].1).collect();
+            wanted.iter().filter(|wanted| resident.extents[wanted.index].1.is_none()).collect();
         if missing.is_empty() {
             self.upload.note("resident");
             return Ok(resident.slab.clone());
@@ -166,7 +172,9 @@ impl ColumnScan<'_> {
         for ticket in tickets.into_iter().flatten() {
             self.upload.add_time(ticket.wait()?.time);
         }
-        missing.iter().for_each(|wanted| resident.extents[wanted.index].1 = true);
+        missing.iter().for_each(|wanted| {
+            resident.extents[wanted.index].1 = Some(wanted.chunk.contents(self.column))
+        });
         Ok(resident.slab.clone())
     }
 
@@ -205,7 +213,7 @@ impl ColumnScan<'_> {
                 .map(|_| Heap { first_word: packed_words as u32, block_shift: 0 }),
         };
         let mut extents: Vec<_> =
-            segment.extents.iter().map(|extent| (extent.chunk, false)).collect();
+            segment.extents.iter().map(|extent| (extent.chunk, None)).collect();
         if let Some(old) = old {
             let copy = |from_word: u32, to_word: u32, words: u32| Command::Copy {
                 from: old.slab.memory.clone(),

@@ -5,7 +5,7 @@ use std::any::Any;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr as logical;
-use penstock_storage::{ColumnDef, Table};
+use penstock_storage::{ColumnDef, ColumnId, Table};
 
 use super::{Converter, Relation};
 use crate::plan::{Expr, Facts, Field, Node, Op, Range, Scan, ScanSource, TableRef, Value, types};
@@ -45,22 +45,17 @@ impl Converter<'_> {
         let by_type = |_, data_type: &DataType| Facts::of_type(data_type, true);
         Ok(match &source.kind {
             SourceKind::Stored(table) => {
-                let op = Op::Scan(Scan {
-                    table: TableRef { schema: table.schema.clone(), name: table.name.clone() },
-                    table_rows: table.rows(),
-                    chunks: table.chunks().map(|chunk| chunk.id).collect(),
-                    sources: table
-                        .columns
-                        .iter()
-                        .map(|column| ScanSource::Column(column.id))
-                        .collect(),
-                });
-                let facts = |position, _: &DataType| stored_facts(table, &table.columns[position]);
-                leaf(
-                    op,
-                    if uses_statistics { fields(&facts) } else { fields(&by_type) },
-                    table.rows(),
-                )
+                let facts = |position, data_type: &DataType| match table.columns.get(position) {
+                    Some(column) if uses_statistics => stored_facts(table, column),
+                    Some(_) => by_type(position, data_type),
+                    None => Facts {
+                        nullable: false,
+                        range: Some(Range::new(0, table.rows().into())),
+                        dictionary: None,
+                    },
+                };
+                let columns = fields(&facts);
+                self.stored(table, columns)
             }
             SourceKind::View(plan) => self.relation(plan)?,
             SourceKind::LastRound(name) => self.last_round(name)?,
@@ -78,6 +73,27 @@ impl Converter<'_> {
                 leaf(Op::Series { start, step, count }, fields(&facts), count)
             }
         })
+    }
+
+    /// `columns` are the table's, and perhaps its row id.
+    fn stored(&mut self, table: &Table, columns: Vec<Field>) -> Relation {
+        let own = table.columns.iter().map(|column| ScanSource::Column(column.id));
+        let mut sources: Vec<_> = own.chain([ScanSource::RowId]).take(columns.len()).collect();
+        let live = (table.deleted_rows() > 0)
+            .then(|| Field::of(self.vars.fresh(), "is_live", &Expr::boolean(true)));
+        sources.extend(live.as_ref().map(|_| ScanSource::Column(ColumnId::LIVE)));
+        let chunks = table.chunks().map(|chunk| chunk.id).collect();
+        let scan = Scan { table: TableRef::of(table), table_rows: table.rows(), chunks, sources };
+        let node = Node::new(
+            Op::Scan(scan),
+            Vec::new(),
+            columns.iter().cloned().chain(live.clone()).collect(),
+        );
+        Relation::new(
+            node.filter(live.iter().map(Field::expr).collect()),
+            columns,
+            table.rows().into(),
+        )
     }
 
     pub(super) fn empty(&mut self, empty: &logical::EmptyRelation) -> Relation {

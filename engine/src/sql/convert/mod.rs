@@ -3,6 +3,7 @@
 //! The result is correct but naive: joins stand as they were written, with their conditions
 //! still residuals, and every node passes on every column. `optimize` does the rest.
 
+mod assign;
 mod expr;
 mod frame;
 mod join;
@@ -16,17 +17,15 @@ mod window;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::{self as logical, LogicalPlan, MaterializedCtePlan};
-use datafusion::sql::planner::PlannerContext;
-use datafusion::sql::sqlparser::ast;
 use hashbrown::HashMap;
-use penstock_storage::{ColumnDef, ColumnType};
 
+pub(super) use assign::{default_value, inserted_values};
 pub use expr::literal;
 pub use reduce::MAX_GROUPING_SETS;
 
-use super::semantics::cast::{canonical, cast, condition, limit_length};
+use super::semantics::cast::{canonical, cast, condition};
 use super::semantics::compare::{by_length, normalized};
-use super::semantics::{constant, fold, lists};
+use super::semantics::{constant, lists};
 use super::{Binder, Target};
 use crate::plan::{
     Expr, Facts, Field, Join, Node, Op, Plan, ResultColumn, SortKey, Value, Var, Vars, types,
@@ -102,7 +101,10 @@ pub(super) fn plan(
     }
     let values = relation.columns.iter().map(Field::expr);
     let named: Vec<(String, Expr)> = match target {
-        Some(target) => column_names(target).zip(assign_row(values.collect(), target)?).collect(),
+        Some(target) => {
+            let row = converter.assigned(values.collect(), target, Converter::row_expr)?;
+            target.columns.iter().map(|column| column.name.clone()).zip(row).collect()
+        }
         None => {
             let shown = |value: Expr| match value.data_type {
                 DataType::Null => Ok(Expr::null(types::TEXT)),
@@ -116,65 +118,11 @@ pub(super) fn plan(
     Ok(converter.finish(relation, names))
 }
 
-/// The rows of `INSERT ... VALUES`. Each value is cast to its column on its own, so that one
-/// row's types have no bearing on another's.
-pub(super) fn inserted_values(
-    binder: Binder,
-    rows: &[ast::Parens<Vec<ast::Expr>>],
-    target: &Target,
-) -> Result<Plan> {
-    let mut converter = Converter::new(binder);
-    let mut assigned = Vec::with_capacity(rows.len());
-    for row in rows {
-        let bound = binder.with_planner(|planner| {
-            let bind = |value: &ast::Expr| match value {
-                ast::Expr::Identifier(word) if word.to_string().eq_ignore_ascii_case("default") => {
-                    Ok(logical::lit(datafusion::common::ScalarValue::Null))
-                }
-                _ => planner.sql_to_expr(
-                    value.clone(),
-                    &DFSchema::empty(),
-                    &mut PlannerContext::new(),
-                ),
-            };
-            row.iter().map(bind).collect::<Result<Vec<_>, _>>()
-        })?;
-        let values =
-            bound.iter().map(|value| converter.closed_expr(value)).collect::<Result<_>>()?;
-        assigned.push(assign_row(values, target)?);
-    }
-    let relation = converter.rows(assigned, column_names(target).collect())?;
-    Ok(converter.finish(relation, column_names(target).collect()))
-}
-
 /// The value of an argument that must be known while planning.
 pub(super) fn constant_of(binder: Binder, expr: &logical::Expr, to: &DataType) -> Result<Value> {
     let value = cast(Converter::new(binder).closed_expr(expr)?, to)?;
     let known = if value.mentions_columns() { None } else { constant(&value)? };
     known.ok_or_else(|| Error::unsupported("a subquery in a place that needs a constant"))
-}
-
-fn column_names(target: &Target) -> impl Iterator<Item = String> {
-    target.columns.iter().map(|column| column.name.clone())
-}
-
-fn assign_row(values: Vec<Expr>, target: &Target) -> Result<Vec<Expr>> {
-    if values.len() != target.positions.len() {
-        let (given, wanted) = (values.len(), target.positions.len());
-        return Err(Error::invalid(format!("INSERT has {given} values for {wanted} columns")));
-    }
-    let mut row = vec![Expr::null(DataType::Null); target.columns.len()];
-    for (value, position) in values.into_iter().zip(&target.positions) {
-        row[*position] = value;
-    }
-    let assign = |(value, column): (Expr, &ColumnDef)| {
-        let max_chars = match column.column_type {
-            ColumnType::Text { max_chars } => max_chars,
-            _ => None,
-        };
-        Ok(fold(limit_length(cast(value, &types::of_column(column.column_type))?, max_chars)))
-    };
-    row.into_iter().zip(target.columns).map(assign).collect()
 }
 
 impl Relation {

@@ -5,9 +5,9 @@ use std::ops::ControlFlow;
 use datafusion::sql::sqlparser::ast::{self, Expr, FunctionArg, FunctionArgExpr};
 
 use crate::borrowed::library::LIBRARY;
-use crate::sql::catalog::{DATABASE, SCHEMA};
 use crate::sql::intrinsics::ANY_AVERAGE;
 use crate::sql::semantics::calendar::Unit;
+use crate::sql::statements::schemas::PUBLIC;
 use crate::sql::syntax::{arguments, call, cast, labelled, name_of, number, take, text, timestamp};
 use crate::sql::{Binder, definitions, names};
 use crate::{Error, Result};
@@ -94,8 +94,8 @@ pub fn respelled(binder: Binder, function: &mut ast::Function) -> Result<Option<
         ("getdate" | "localtimestamp", []) => Some(cast(call("now", Vec::new()), timestamp())),
         ("age", [since]) => Some(call("age", vec![call("current_date", Vec::new()), take(since)])),
         ("gen_random_uuid", []) => Some(cast(call("uuid", Vec::new()), ast::DataType::Uuid)),
-        ("current_database" | "current_catalog", []) => Some(text(DATABASE)),
-        ("current_schema", []) => Some(text(SCHEMA)),
+        ("current_database" | "current_catalog", []) => Some(text(binder.database)),
+        ("current_schema", []) => Some(text(PUBLIC)),
         ("last_statement_id", []) => {
             let id = binder.last_statement_id.map_or(Expr::value(ast::Value::Null), number);
             Some(cast(id, ast::DataType::BigInt(None)))

@@ -1,0 +1,230 @@
+//! Runs upkeep, in the background or on demand, and checks and copies the database.
+//!
+//! A rewrite moves rows, so it commits only while no transaction holds row ids. It gives way, and
+//! never makes a user's statement fail.
+
+use std::path::PathBuf;
+use std::sync::{Arc, mpsc as blocking};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use datafusion::arrow::datatypes::DataType;
+use hashbrown::HashMap;
+use parking_lot::{Condvar, Mutex};
+use penstock_storage::{Error::Conflict, Snapshot, TableId};
+use rayon::prelude::*;
+use tokio::sync::{OwnedRwLockReadGuard, RwLock};
+
+use super::database::Shared;
+use super::job::Job;
+use super::run::{STACK_BYTES, runtime};
+use crate::exec::Cancellation;
+use crate::plan::{Plan, Value};
+use crate::table::{Chore, Options, upkeep};
+use crate::{Error, Result, Settings};
+
+/// Commits that come this close together get one round of upkeep.
+const PAUSE: Duration = Duration::from_millis(250);
+/// How long a finished rewrite waits for transactions to end.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// A database that is closing still does a rewrite of this many rows, so that tables which only
+/// short-lived processes write to are kept up too.
+const PARTING_ROWS: u64 = 1 << 18;
+
+#[derive(Default)]
+pub(super) struct Upkeep {
+    /// Transactions share it, and a rewrite commits only while it has it alone.
+    rows: Arc<RwLock<()>>,
+    queue: Mutex<Queue>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct Queue {
+    /// Each with the settings of the connection that last wrote to it.
+    tables: HashMap<TableId, Settings>,
+    thread: Option<JoinHandle<()>>,
+    is_closing: bool,
+    /// The table in hand, and how to stop the work on it.
+    running: Option<(TableId, Settings, Cancellation)>,
+}
+
+impl Upkeep {
+    pub async fn hold(&self) -> OwnedRwLockReadGuard<()> {
+        self.rows.clone().read_owned().await
+    }
+
+    pub fn request(&self, shared: &Arc<Shared>, table: TableId, settings: &Settings) {
+        let mut queue = self.queue.lock();
+        if queue.tables.is_empty() {
+            self.changed.notify_one();
+        }
+        queue.tables.insert(table, settings.clone());
+        if queue.thread.is_none() && !queue.is_closing {
+            let (shared, builder) =
+                (shared.clone(), thread::Builder::new().name("penstock-upkeep".into()));
+            queue.thread =
+                builder.stack_size(STACK_BYTES).spawn(move || shared.upkeep.serve(&shared)).ok();
+        }
+    }
+
+    /// Returns once the background has let go of the database.
+    pub fn close(&self) {
+        let mut queue = self.queue.lock();
+        queue.is_closing = true;
+        if let Some((table, settings, cancellation)) = queue.running.take() {
+            cancellation.cancel();
+            queue.tables.insert(table, settings);
+        }
+        let thread = queue.thread.take();
+        drop(queue);
+        self.changed.notify_one();
+        thread.map(JoinHandle::join);
+    }
+
+    fn serve(&self, shared: &Arc<Shared>) {
+        let mut queue = self.queue.lock();
+        while !queue.is_closing || !queue.tables.is_empty() {
+            self.changed
+                .wait_while(&mut queue, |queue| queue.tables.is_empty() && !queue.is_closing);
+            self.changed.wait_while_for(&mut queue, |queue| !queue.is_closing, PAUSE);
+            for (table, settings) in std::mem::take(&mut queue.tables) {
+                let (cancellation, is_closing) = (Cancellation::default(), queue.is_closing);
+                queue.running = Some((table, settings.clone(), cancellation.clone()));
+                let done = parking_lot::MutexGuard::unlocked(&mut queue, || {
+                    in_background(shared, table, settings.clone(), cancellation, is_closing)
+                });
+                queue.running = None;
+                match done {
+                    Err(Error::UpkeepMustWait) if !queue.is_closing => {
+                        drop(queue.tables.insert(table, settings))
+                    }
+                    Ok(()) | Err(Error::Cancelled | Error::UpkeepMustWait) => {}
+                    Err(error) => log::warn!("upkeep of table {} failed: {error}", table.0),
+                }
+            }
+        }
+    }
+}
+
+fn in_background(
+    shared: &Arc<Shared>,
+    table: TableId,
+    settings: Settings,
+    cancellation: Cancellation,
+    is_closing: bool,
+) -> Result<()> {
+    let snapshot = shared.tables.store().snapshot();
+    let Some(stored) = snapshot.table_by_id(table) else { return Ok(()) };
+    let due =
+        upkeep::next_rewrite(stored, &Options::of(stored)?, settings.chunk_rows as u64, Chore::Due);
+    if due.is_empty()
+        || is_closing && (shared.is_temporary() || upkeep::live_rows(&due) > PARTING_ROWS)
+    {
+        return Ok(());
+    }
+    drop((due, snapshot));
+    let (alive, ended) = blocking::channel();
+    let (shared, started_at) = (shared.clone(), chrono::Utc::now());
+    let job = Job {
+        shared,
+        settings,
+        id: None,
+        last_statement_id: None,
+        started_at,
+        threads: 1,
+        cancellation,
+        alive,
+    };
+    let done = runtime()?.block_on(async move {
+        if is_closing {
+            job.keep_up_once(table, Chore::Due).await.map(drop)
+        } else {
+            job.keep_up(table, Chore::Due).await
+        }
+    });
+    ended.recv().ok();
+    done
+}
+
+impl Job {
+    /// Commits one rewrite after another, until `chore` calls for no more.
+    pub async fn keep_up(&self, table: TableId, chore: Chore) -> Result<()> {
+        while self.keep_up_once(table, chore).await? {}
+        Ok(())
+    }
+
+    /// Returns whether there may be more to do.
+    async fn keep_up_once(&self, table: TableId, chore: Chore) -> Result<bool> {
+        let mut transaction = self.store().begin(&[])?;
+        if transaction.view().table_by_id(table).is_none()
+            || !self.rewrite_some(table, chore, &mut transaction).await?
+        {
+            return Ok(false);
+        }
+        let deadline = Instant::now() + PATIENCE;
+        // Queueing for the lock would make new transactions wait behind old ones.
+        let _alone = loop {
+            match self.shared.upkeep.rows.try_write() {
+                Ok(alone) => break alone,
+                Err(_) if Instant::now() > deadline => return Err(Error::UpkeepMustWait),
+                Err(_) => tokio::time::sleep(Duration::from_millis(2)).await,
+            }
+            self.cancellation.check()?;
+        };
+        match self.quietly().commit(&transaction).await {
+            Err(Error::Storage(error))
+                if matches!(*error, Conflict { .. }) && chore == Chore::Due =>
+            {
+                Err(Error::UpkeepMustWait)
+            }
+            Err(Error::Storage(error))
+                if matches!(
+                    *error,
+                    Conflict { .. } | penstock_storage::Error::TableGone { .. }
+                ) =>
+            {
+                Ok(true)
+            }
+            committed => committed.map(|()| true),
+        }
+    }
+
+    pub async fn back_up(&self, folder: PathBuf) -> Result<()> {
+        let job = self.clone();
+        let copy = move || job.store().back_up(&folder, &|| job.cancellation.check().is_ok());
+        let copied = tokio::task::spawn_blocking(copy).await?;
+        self.cancellation.check().and(copied.map_err(Error::from))
+    }
+
+    /// Reads every chunk of every database. The error names each damaged file.
+    pub async fn check(&self, snapshot: &Arc<Snapshot>) -> Result<Plan> {
+        let (job, snapshot) = (self.clone(), snapshot.clone());
+        let check = move || {
+            let chunks: Vec<_> = snapshot
+                .tables()
+                .flat_map(|table| table.chunks().map(move |chunk| (table, chunk)))
+                .collect();
+            let damage = chunks.par_iter().filter(|_| job.cancellation.check().is_ok()).filter_map(
+                |(table, chunk)| {
+                    chunk
+                        .check()
+                        .err()
+                        .map(|error| format!("table {}.{}: {error}", table.schema, table.name))
+                },
+            );
+            let damage: Vec<String> = damage.collect();
+            job.cancellation.check()?;
+            if !damage.is_empty() {
+                return Err(Error::Damaged { reports: damage });
+            }
+            let counts =
+                [snapshot.tables().len(), chunks.len()].map(|count| Value::Int(count as i128));
+            Ok(Plan::of_rows(
+                [("tables_checked", &DataType::Int64), ("chunks_checked", &DataType::Int64)],
+                vec![counts.into()],
+            ))
+        };
+        tokio::task::spawn_blocking(check).await?
+    }
+}

@@ -1,0 +1,224 @@
+//! The statements that are not queries. Any clause that we would not honour is refused.
+
+mod alter;
+mod changes;
+mod draft;
+mod merge;
+mod reader;
+pub mod schemas;
+mod tables;
+mod utilities;
+mod written;
+
+use datafusion::arrow::datatypes::Schema;
+use datafusion::sql::planner::object_name_to_table_reference;
+use datafusion::sql::sqlparser::ast::{self, SetExpr};
+use penstock_storage::{Change, DefinitionKind};
+
+pub use alter::Alteration;
+pub use changes::{Step, Write, is_default};
+pub use merge::{EXCERPT, Staged};
+pub use reader::quoted;
+pub use tables::NewTable;
+
+use self::reader::Reader;
+use super::{Binder, Command, definitions, parse};
+use crate::plan::TableRef;
+use crate::{Error, Result, table};
+
+pub(super) fn bind(binder: Binder, sql: &str) -> Result<Command> {
+    let mut reader = Reader::new(sql)?;
+    match ours(binder, &mut reader)? {
+        Some(command) => Ok(command),
+        None => {
+            theirs(binder, reader.parse(|parser| Ok(parse::only_statement(parser)))??, None, sql)
+        }
+    }
+}
+
+/// The statements that [`Reader`] reads. For any other it leaves the reader at the start.
+fn ours(binder: Binder, reader: &mut Reader) -> Result<Option<Command>> {
+    let starts = [
+        "CREATE OR REPLACE",
+        "CREATE SCHEMA",
+        "CREATE DATABASE",
+        "CREATE INDEX",
+        "CREATE UNIQUE INDEX",
+        "CREATE",
+        "ALTER TABLE",
+        "ALTER SCHEMA",
+        "DROP SCHEMA",
+        "DROP DATABASE",
+        "DROP INDEX",
+        "TRUNCATE",
+        "USE",
+        "BEGIN",
+        "START TRANSACTION",
+        "COMMIT",
+        "END",
+        "ROLLBACK",
+        "ABORT",
+    ];
+    let Some(start) = reader.eat_any(&starts) else { return Ok(None) };
+    Ok(Some(match start {
+        "CREATE" | "CREATE OR REPLACE" => {
+            let kinds: Vec<&str> = std::iter::from_fn(|| reader.eat_any(&tables::KINDS)).collect();
+            if !reader.eat("TABLE") {
+                reader.rewind();
+                return Ok(None);
+            }
+            tables::create(binder, reader, start != "CREATE", &kinds)?
+        }
+        "CREATE SCHEMA" | "CREATE DATABASE" => {
+            schemas::create(binder, reader, start == "CREATE DATABASE")?
+        }
+        "DROP SCHEMA" | "DROP DATABASE" => schemas::drop(binder, reader, start == "DROP DATABASE")?,
+        "ALTER SCHEMA" => schemas::rename(binder, reader)?,
+        "CREATE INDEX" | "CREATE UNIQUE INDEX" => {
+            alter::create_index(binder, reader, start != "CREATE INDEX")?
+        }
+        "DROP INDEX" => alter::drop_index(binder, reader)?,
+        "ALTER TABLE" => alter::alter_table(binder, reader)?,
+        "TRUNCATE" => tables::truncate(binder, reader)?,
+        "USE" => {
+            let (value, ()) = (reader.name()?, reader.end()?);
+            Command::Set { name: "database".to_owned(), value }
+        }
+        _ => transaction(reader, start)?,
+    }))
+}
+
+fn transaction(reader: &mut Reader, start: &str) -> Result<Command> {
+    reader.eat_any(&["TRANSACTION", "WORK"]);
+    let command = match start {
+        "COMMIT" | "END" => Command::Commit,
+        _ if reader.sees("TO") => return Err(Error::unsupported("a savepoint")),
+        "ROLLBACK" | "ABORT" => Command::Rollback,
+        _ => {
+            // Snapshot isolation gives all that the weaker levels promise.
+            let modes = [
+                "READ ONLY",
+                "READ WRITE",
+                ",",
+                "ISOLATION LEVEL READ UNCOMMITTED",
+                "ISOLATION LEVEL READ COMMITTED",
+                "ISOLATION LEVEL REPEATABLE READ",
+                "ISOLATION LEVEL SNAPSHOT",
+            ];
+            let modes: Vec<&str> = std::iter::from_fn(|| reader.eat_any(&modes)).collect();
+            if reader.sees("ISOLATION LEVEL SERIALIZABLE") {
+                return Err(Error::unsupported("the isolation level SERIALIZABLE"));
+            }
+            Command::Begin { is_read_only: modes.contains(&"READ ONLY") }
+        }
+    };
+    reader.end().map(|()| command)
+}
+
+/// The statements that the parser reads.
+fn theirs(
+    binder: Binder,
+    statement: ast::Statement,
+    with: Option<ast::With>,
+    sql: &str,
+) -> Result<Command> {
+    match statement {
+        ast::Statement::Query(query) => match *query.body {
+            SetExpr::Insert(change)
+            | SetExpr::Update(change)
+            | SetExpr::Delete(change)
+            | SetExpr::Merge(change) => theirs(binder, change, query.with, sql),
+            _ => match definitions::saved_query_utility(binder, &query)?
+                .or(utilities::bind(binder, &query)?)
+            {
+                Some(command) => Ok(command),
+                None => Ok(Command::Query(binder.query(query, None)?)),
+            },
+        },
+        ast::Statement::Insert(insert) => changes::insert(binder, insert, with),
+        ast::Statement::Update(update) => changes::update(binder, update, with),
+        ast::Statement::Delete(delete) => changes::delete(binder, delete, with),
+        ast::Statement::Merge(written) => merge::merge(binder, written, with),
+        ast::Statement::Drop { object_type: ast::ObjectType::Table, if_exists, names, .. } => {
+            let mut changes = Vec::new();
+            for name in names {
+                match table::find(binder.snapshot, &table_name(binder, name)?) {
+                    Err(Error::UnknownTable { .. }) if if_exists => {}
+                    found => changes.push(Change::DropTable { table: found?.id }),
+                }
+            }
+            Ok(Command::Change(changes))
+        }
+        ast::Statement::CreateView(view) => {
+            let name = binder.full_name(&object_name_to_table_reference(view.name.clone(), true)?);
+            definitions::create_view(binder, &name, view, sql)
+        }
+        ast::Statement::Drop { object_type: ast::ObjectType::View, if_exists, names, .. } => {
+            let view = |name| {
+                Ok(definitions::view_name(
+                    &binder.full_name(&object_name_to_table_reference(name, true)?),
+                ))
+            };
+            Ok(definitions::drop_all(
+                binder,
+                names.into_iter().map(view).collect::<Result<_>>()?,
+                if_exists,
+            ))
+        }
+        ast::Statement::CreateFunction(function) => {
+            definitions::create_function(binder, function, sql)
+        }
+        ast::Statement::DropFunction(drop) => {
+            let name = |function: &ast::FunctionDesc| {
+                Ok(definitions::named(
+                    binder,
+                    DefinitionKind::Function,
+                    &definitions::simple_name(&function.name)?,
+                ))
+            };
+            Ok(definitions::drop_all(
+                binder,
+                drop.func_desc.iter().map(name).collect::<Result<_>>()?,
+                drop.if_exists,
+            ))
+        }
+        ast::Statement::Set(ast::Set::SingleAssignment {
+            scope: None,
+            ref variable,
+            ref values,
+            ..
+        }) if let [value] = values.as_slice() => {
+            let value = match value {
+                ast::Expr::Identifier(word) => word.value.clone(),
+                ast::Expr::Value(quoted) if let Some(text) = quoted.clone().into_string() => text,
+                other => other.to_string(),
+            };
+            Ok(Command::Set { name: variable.to_string(), value })
+        }
+        ast::Statement::ShowVariable { ref variable } if let [name] = variable.as_slice() => {
+            let is_all = name.value.eq_ignore_ascii_case("all");
+            Ok(Command::Show((!is_all).then(|| name.value.clone())))
+        }
+        other => {
+            let text = other.to_string();
+            let is_keyword = |word: &&str| word.bytes().all(|byte| byte.is_ascii_uppercase());
+            let keywords: Vec<&str> = text.split(' ').take_while(is_keyword).take(2).collect();
+            Err(Error::unsupported(format!("the statement {}", keywords.join(" "))))
+        }
+    }
+}
+
+fn table_name(binder: Binder, name: ast::ObjectName) -> Result<TableRef> {
+    Ok(binder.table_ref(&object_name_to_table_reference(name, true)?))
+}
+
+impl Binder<'_> {
+    /// A table for rows of that schema. Its name is as SQL writes it: `sales` or `public."Sales"`.
+    pub fn new_table(self, written: &str, schema: &Schema) -> Result<NewTable> {
+        let name =
+            self.full_name(&object_name_to_table_reference(parse::object_name(written)?, true)?);
+        let columns =
+            schema.fields().iter().map(|field| (field.name().as_str(), field.data_type()));
+        tables::for_columns(self, name, columns)
+    }
+}
