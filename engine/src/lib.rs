@@ -38,6 +38,6 @@ pub use api::{BatchSource, Canceller, Connection, Database, Rows};
 pub use datafusion::{arrow, parquet};
 pub use error::{Error, Result};
 pub use exec::text::TextColumn;
-pub use gpu::{AdapterReport, GpuError, GpuStatistics, adapters};
+pub use gpu::{AdapterReport, GpuError, GpuFault, GpuStatistics, adapters};
 pub use settings::Settings;
 pub use sql::script::Script;

@@ -13,12 +13,13 @@ use crate::{
 };
 
 /// The settings under which every file must pass.
-pub const PROFILES: [(&str, Assignments, Assignments); 7] = [
+pub const PROFILES: [(&str, Assignments, Assignments); 8] = [
     ("cpu", CPU, &[]),
     ("cpu_tiny_chunks", CPU, &[("chunkRows", "3")]),
     ("cpu_spooling", CPU, &[("spoolMemoryGB", "1e-9")]),
     ("gpu", GPU, &[]),
-    ("gpu_baseline_tiny_chunks", BASELINE_GPU, &[("chunkRows", "3")]),
+    ("gpu_baseline_tiny_chunks", BASELINE_GPU, &[("chunkRows", "3"), ("gpuMaxBindingMB", "1")]),
+    ("gpu_spooling", GPU, &[("gpuMemoryGB", "1e-9"), ("spoolMemoryGB", "1e-9")]),
     ("gpu_metal_like", METAL_LIKE_GPU, &[]),
     ("gpu_unfused", GPU, &[("gpuFusion", "off")]),
 ];

@@ -115,6 +115,12 @@ impl Connection {
             .map(|gpu| (gpu.report().clone(), gpu.statistics()))
     }
 
+    /// For tests: sets the fault that will strike that adapter, and returns any that had yet to.
+    #[doc(hidden)]
+    pub fn inject_gpu_fault(&self, fault: Option<crate::GpuFault>) -> Option<crate::GpuFault> {
+        self.database.shared.devices.opened(&self.settings.gpu)?.inject(fault)
+    }
+
     /// The name and WGSL of each kernel compiled on that adapter so far.
     pub fn kernel_sources(&self) -> Vec<(String, Arc<str>)> {
         self.database

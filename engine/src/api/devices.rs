@@ -26,6 +26,8 @@ pub struct Devices {
 #[derive(Default)]
 struct Slot {
     gpu: Option<Arc<Gpu>>,
+    /// Held while the device is opened, so that only those who want this one wait.
+    opening: Arc<Mutex<()>>,
     /// `auto` has found no hardware that it can open.
     is_useless: bool,
     /// What `auto` could have saved so far with the device open and warm. It pays for opening or
@@ -62,22 +64,29 @@ impl Devices {
     ) -> Result<Option<Arc<Gpu>>> {
         let gpu = match settings.device {
             DeviceChoice::Cpu => None,
-            DeviceChoice::Gpu => Some(self.open_in(
-                self.open.lock().entry(settings.gpu.clone()).or_default(),
-                &settings.gpu,
-            )?),
+            DeviceChoice::Gpu => Some(self.open(&settings.gpu)?),
             DeviceChoice::Auto => self.worthwhile(root, &settings.gpu, snapshot, threads),
         };
         place(root, gpu.as_deref(), snapshot);
         Ok(gpu)
     }
 
-    fn open_in(&self, slot: &mut Slot, settings: &GpuSettings) -> Result<Arc<Gpu>> {
-        slot.gpu.take_if(|gpu| gpu.is_lost());
-        if let Some(gpu) = &slot.gpu {
-            return Ok(gpu.clone());
+    fn with_slot<T>(&self, settings: &GpuSettings, work: impl FnOnce(&mut Slot) -> T) -> T {
+        work(self.open.lock().entry(settings.clone()).or_default())
+    }
+
+    /// The device, which is opened again if it was lost.
+    fn open(&self, settings: &GpuSettings) -> Result<Arc<Gpu>> {
+        let opening = self.with_slot(settings, |slot| slot.opening.clone());
+        let _opening = opening.lock();
+        if let Some(gpu) = self.opened(settings).filter(|gpu| !gpu.is_lost()) {
+            return Ok(gpu);
         }
-        Ok(slot.gpu.insert(Gpu::open(settings, self.kernel_cache.as_deref())?).clone())
+        // Its memory goes first, and outside the lock.
+        drop(self.with_slot(settings, |slot| slot.gpu.take()));
+        let gpu = Gpu::open(settings, self.kernel_cache.as_deref())?;
+        self.with_slot(settings, |slot| slot.gpu = Some(gpu.clone()));
+        Ok(gpu)
     }
 
     fn worthwhile(
@@ -91,18 +100,21 @@ impl Devices {
         if on_cpu < TOO_SMALL_SECONDS {
             return None;
         }
-        let mut open = self.open.lock();
-        let slot = open.entry(settings.clone()).or_default();
-        if slot.gpu.is_none() && !slot.is_useless {
-            slot.forgone_seconds += on_cpu;
-            if slot.forgone_seconds < OPEN_SECONDS {
-                return None;
-            }
-            slot.is_useless = !gpu::choose_adapter(settings).is_ok_and(|adapter| !adapter.software);
+        let (is_wanted, is_open) = self.with_slot(settings, |slot| {
+            let is_open = slot.gpu.is_some();
+            slot.forgone_seconds += if is_open { 0.0 } else { on_cpu };
+            let is_due =
+                is_open || slot.forgone_seconds >= OPEN_SECONDS && !slot.opening.is_locked();
+            (is_due && !slot.is_useless, is_open)
+        });
+        if !is_wanted {
+            return None;
         }
-        let gpu = (!slot.is_useless).then(|| self.open_in(slot, settings).ok()).flatten();
+        let is_hardware =
+            is_open || gpu::choose_adapter(settings).is_ok_and(|adapter| !adapter.software);
+        let gpu = is_hardware.then(|| self.open(settings).ok()).flatten();
         let Some(gpu) = gpu.filter(|gpu| !gpu.report().software) else {
-            slot.is_useless = true;
+            self.with_slot(settings, |slot| slot.is_useless = true);
             return None;
         };
         place(root, Some(&gpu), snapshot);
@@ -110,11 +122,13 @@ impl Devices {
         if on_gpu.hot >= on_cpu {
             return None;
         }
-        slot.forgone_seconds += on_cpu - on_gpu.hot;
-        let is_paid_for = slot.forgone_seconds >= on_gpu.warm_up;
-        if is_paid_for {
-            slot.forgone_seconds = 0.0;
-        }
-        is_paid_for.then_some(gpu)
+        self.with_slot(settings, |slot| {
+            slot.forgone_seconds += on_cpu - on_gpu.hot;
+            let is_paid_for = slot.forgone_seconds >= on_gpu.warm_up;
+            if is_paid_for {
+                slot.forgone_seconds = 0.0;
+            }
+            is_paid_for.then_some(gpu)
+        })
     }
 }

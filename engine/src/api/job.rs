@@ -14,7 +14,7 @@ use crate::exec::{self, BatchStream, Cancellation, Statement, carrier};
 use crate::monitor::{NodeTree, Sink};
 use crate::plan::{Plan, ResultColumn, Value, types};
 use crate::sql::{Binder, Command};
-use crate::{Error, Result, Settings, memory, optimize};
+use crate::{Error, Result, Settings, gpu, memory, optimize};
 
 /// What a statement has come to by the time its caller hears of it.
 #[derive(Default)]
@@ -264,7 +264,7 @@ impl Job {
             tables: self.shared.tables.clone(),
             shared: Arc::new(exec::SharedPlans::of(&plan.root)),
             memory,
-            supplied: Vec::new(),
+            supply: Arc::default(),
             last_rounds: Default::default(),
             gpu,
         };
@@ -277,7 +277,7 @@ impl Job {
             |column: &ResultColumn| arrow::Field::new(&column.name, column.data_type.clone(), true);
         let schema = Arc::new(Schema::new(plan.columns.iter().map(column).collect::<Vec<_>>()));
         let (sources, shown) = (plan.sources()?, schema.clone());
-        let batches = exec::merged(exec::lower(&plan.root, &statement)?).map(move |batch| {
+        let batches = gpu::rows_or_on_cpu(plan.root, statement.clone())?.map(move |batch| {
             let (batch, counters) = (batch?, statement.nodes.sink());
             let columns = sources
                 .iter()

@@ -14,7 +14,7 @@ use crate::plan::{Node, Plan, TableRef, types};
 use crate::sql::statements::{Alteration, EXCERPT, NewTable, Staged, Step, Write};
 use crate::table::write::{Destination, Identity, write_chunks};
 use crate::table::{self, Chore, Options, Removal};
-use crate::{Error, Result};
+use crate::{Error, Result, gpu};
 
 /// Makes the producer of a plan's root.
 pub(super) type Lower = Box<dyn FnOnce(&Node, &Arc<Statement>) -> Result<Arc<dyn Producer>> + Send>;
@@ -77,7 +77,20 @@ impl Job {
         let (plan, statement) =
             self.prepare(plan, snapshot, Sink::Table(TableRef::of(shape).to_string()))?;
         destination.sources = plan.sources()?;
-        write_chunks(lower(&plan.root, &statement)?, destination, &statement).await
+        let mut lower = Some(lower);
+        let write = |statement: Arc<Statement>| {
+            // Only a plan with nodes on the GPU runs twice, and a load has none.
+            let rows = lower.take().unwrap_or(Box::new(exec::lower))(&plan.root, &statement);
+            // The marks of a try that fails must not hide those rows from the next.
+            let removal = destination.removal.as_ref().map(|removal| Arc::new(removal.draft()));
+            let own = Destination { removal: removal.clone(), ..destination.clone() };
+            async move { Ok((write_chunks(rows?, own, &statement).await?, removal)) }
+        };
+        let (chunks, draft) = gpu::or_on_cpu(&plan.root, &statement, write).await?;
+        if let Some((removal, draft)) = destination.removal.zip(draft) {
+            removal.adopt(&draft);
+        }
+        Ok(chunks)
     }
 
     pub async fn create(

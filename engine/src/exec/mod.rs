@@ -22,7 +22,7 @@ use futures::stream::BoxStream;
 
 pub use shared::SharedPlans;
 pub use statement::{Cancellation, Statement};
-pub use tasks::{cooperative, drain, holding, merged, side_by_side};
+pub use tasks::{cooperative, drain, holding, merged, side_by_side, started};
 
 use crate::plan::{Device, Node, Op};
 use crate::{Result, borrowed, cpu, gpu};
@@ -56,7 +56,7 @@ pub fn lower(node: &Node, statement: &Arc<Statement>) -> Result<Arc<dyn Producer
         | Op::Window(_)
         | Op::Gather(_) => cpu::lower(node, statement),
         Op::Files(files) => borrowed::parquet::lower(node, files, statement),
-        Op::Supplied(index) => Ok(statement.supplied[*index].clone()),
+        Op::Supplied(index) => Ok(statement.supply.read(*index)),
         Op::Recursive { .. } | Op::LastRound { .. } => recursive::lower(node, statement),
         Op::Unnest(items) => unnest::lower(node, items, statement),
         Op::Values(_)

@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use hashbrown::HashMap;
 use penstock_storage::{Snapshot, Table};
 
-use super::{Producer, SharedPlans};
+use super::SharedPlans;
+use super::part::Supply;
 use crate::gpu::Gpu;
 use crate::memory::{Allowance, Parked};
 use crate::monitor::NodeTree;
@@ -26,8 +27,7 @@ pub struct Statement {
     pub tables: Arc<TableCache>,
     pub shared: Arc<SharedPlans>,
     pub memory: Arc<Allowance>,
-    /// The inputs of one part of a node that spools. Empty for the statement as a whole.
-    pub supplied: Vec<Arc<dyn Producer>>,
+    pub supply: Arc<Supply>,
     /// Within a round of a recursive query, the rows that the one before added, by the query's id.
     pub last_rounds: HashMap<u32, Vec<Parked>>,
     /// Present if any node is placed on it.
@@ -35,11 +35,6 @@ pub struct Statement {
 }
 
 impl Statement {
-    /// Whether its plan was cut to fit, and so must not spool again.
-    pub fn is_part(&self) -> bool {
-        !self.supplied.is_empty()
-    }
-
     pub fn table(&self, table: &TableRef) -> Result<&Arc<Table>> {
         crate::table::find(&self.snapshot, table)
     }

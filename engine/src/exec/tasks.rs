@@ -26,6 +26,13 @@ pub fn holding(batches: BatchStream, held: impl Send + 'static) -> BatchStream {
     batches.chain(release).boxed()
 }
 
+/// `batches`, once the first has been computed; or the error that came in its place.
+pub async fn started(batches: BatchStream) -> Result<BatchStream> {
+    let mut batches = batches.fuse();
+    let first = batches.try_next().await?;
+    Ok(stream::iter(first.map(Ok)).chain(batches).boxed())
+}
+
 /// All of a producer's partitions as one stream, computed in parallel.
 pub fn merged(producer: Arc<dyn Producer>) -> BatchStream {
     if producer.partitions() == 1 {

@@ -50,6 +50,21 @@ pub enum GpuError {
     Refused { action: &'static str, reason: String },
 }
 
+impl GpuError {
+    /// If the work can still be done some other way, why it was not done this way: a short phrase
+    /// without commas.
+    pub(crate) fn setback(&self) -> Option<&'static str> {
+        match self {
+            GpuError::OverBudget { .. } | GpuError::OutOfMemory { .. } => {
+                Some("the GPU's memory was short")
+            }
+            GpuError::TooLarge { .. } => Some("too large for the GPU"),
+            GpuError::Lost { .. } => Some("the GPU was lost"),
+            _ => None,
+        }
+    }
+}
+
 fn megabytes(bytes: u64) -> String {
     format!("{} MB", bytes.div_ceil(1 << 20))
 }

@@ -1,13 +1,15 @@
 //! The GPU executor: one generated kernel for each pipeline, over compressed resident columns.
 //!
 //! `device` makes every wgpu call, `columns` keeps stored columns on the device, and `run` takes
-//! a plan through them. The kernels come from `penstock_shaders`. `docs/gpu.md` is the tour.
+//! a plan through them. `retreat` finds another way for what does not fit.
+//! The kernels come from `penstock_shaders`. `docs/gpu.md` is the tour.
 
 mod adapter;
 mod calls;
 mod columns;
 mod device;
 mod error;
+mod retreat;
 mod run;
 mod support;
 mod text;
@@ -20,10 +22,12 @@ use penstock_shaders::Memory;
 use penstock_storage::{ChunkId, Snapshot, Table, TableId};
 
 pub use adapter::{AdapterReport, adapters, choose_adapter};
-pub use device::GpuStatistics;
+pub use device::{GpuFault, GpuStatistics};
 pub use error::GpuError;
-pub use run::lower;
+pub use retreat::{ON_THE_CPU, lower, or_on_cpu, rows_or_on_cpu};
+pub use run::part_rows;
 pub use support::Support;
+pub use text::TextBounds;
 
 use crate::plan::{Node, ScanSource};
 use crate::settings::GpuSettings;
@@ -88,17 +92,41 @@ impl Gpu {
 
     /// What tells, for each node of the plan under `root`, why it cannot run here.
     pub fn support(&self, root: &Node, snapshot: &Snapshot) -> Support {
-        Support::new(root, snapshot, *self.device.limits())
+        Support::new(root, snapshot)
     }
 
-    /// Memory that holds anything. Resident columns give way to it.
-    fn allocate(&self, name: &str, words: u64) -> Result<Memory, GpuError> {
+    /// For tests: see [`GpuFault`]. Returns the fault that had not yet struck.
+    pub fn inject(&self, fault: Option<GpuFault>) -> Option<GpuFault> {
+        self.device.inject(fault)
+    }
+
+    /// What statements are working in: all that is in use but the resident columns.
+    fn working_bytes(&self) -> u64 {
+        self.device.used_bytes().saturating_sub(self.columns.resident_bytes())
+    }
+
+    /// How much one node should work in. It leaves as much again to others.
+    fn room_bytes(&self) -> u64 {
+        let budget_bytes = self.device.limits().planned_bytes();
+        (budget_bytes.saturating_sub(self.working_bytes()) / 2).max(budget_bytes / 16)
+    }
+
+    /// Memory that holds anything. Resident columns give way to it, and only when none is left may
+    /// it pass the budget, by `overdraft_bytes`.
+    fn allocate(&self, name: &str, words: u64, overdraft_bytes: u64) -> Result<Memory, GpuError> {
+        let mut has_waited = false;
         loop {
-            match self.device.allocate(name, words) {
-                Err(GpuError::OverBudget { .. } | GpuError::OutOfMemory { .. })
-                    if self.columns.evict_one() => {}
+            match self.device.allocate(name, words, 0) {
+                Err(GpuError::OverBudget { .. } | GpuError::OutOfMemory { .. }) => {}
                 result => return result,
             }
+            if self.columns.evict_one() {
+                continue;
+            }
+            if std::mem::replace(&mut has_waited, true) {
+                return self.device.allocate(name, words, overdraft_bytes);
+            }
+            self.device.wait_for_work()?;
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Which nodes the GPU can run.
 //!
-//! Invariant: a node with no obstacle runs whatever its data turns out to be, memory allowing.
+//! Invariant: a node with no obstacle runs whatever its data turns out to be.
 
 use datafusion::arrow::datatypes::DataType;
 use penstock_shaders::abi::{EXACT_PRODUCT_WORDS, EXACT_SUM_WORDS};
@@ -8,7 +8,6 @@ use penstock_shaders::{FloatOp, Pattern};
 use penstock_storage::Snapshot;
 
 use super::calls::{self, Folded};
-use super::device::Limits;
 use super::text::{self, TextBounds};
 use crate::exec::SharedPlans;
 use crate::plan::{
@@ -29,7 +28,6 @@ const MAX_DECODED_BYTES: u64 = 4 << 20;
 /// Answers for the nodes of one plan.
 pub struct Support {
     bounds: TextBounds,
-    limits: Limits,
 }
 
 type Check = Result<(), String>;
@@ -39,8 +37,8 @@ fn no_kernel(what: impl std::fmt::Display) -> Check {
 }
 
 impl Support {
-    pub(super) fn new(root: &Node, snapshot: &Snapshot, limits: Limits) -> Support {
-        Support { bounds: TextBounds::of(root, &SharedPlans::of(root), snapshot), limits }
+    pub(super) fn new(root: &Node, snapshot: &Snapshot) -> Support {
+        Support { bounds: TextBounds::of(root, &SharedPlans::of(root), snapshot) }
     }
 
     /// Why this one node cannot run on the GPU: a short phrase without commas.
@@ -54,13 +52,6 @@ impl Support {
             Op::Join(join) => self.keys(join.keys.iter().map(|key| &key.build)),
             Op::Reduce(reduce) => {
                 reduce.aggregates.iter().try_for_each(aggregate)?;
-                // A table is half empty.
-                let words = 2 * reduce.aggregates.iter().map(exact_words).sum::<u32>();
-                if node.estimated_rows * f64::from(words) > self.limits.max_table_words() as f64 {
-                    return Err(
-                        "float aggregates of too many groups for the GPU's memory".to_owned()
-                    );
-                }
                 let distinct = reduce.aggregates.iter().filter(|aggregate| aggregate.distinct);
                 let keys = reduce.keys.iter().map(|(_, key)| key);
                 self.keys(keys.chain(distinct.flat_map(|aggregate| &aggregate.args)))
@@ -72,11 +63,7 @@ impl Support {
                 window.calls.iter().try_for_each(window_call)?;
                 let keys =
                     window.partition.iter().copied().chain(window.order.iter().map(|key| key.var));
-                let words = self.sorted_words(&node.inputs[0], keys)?.max(1);
-                match node.estimated_rows <= self.limits.max_sorted_rows(words.into()) as f64 {
-                    true => Ok(()),
-                    false => Err("a window of too many rows for the GPU's memory".to_owned()),
-                }
+                self.sorted_words(&node.inputs[0], keys).map(drop)
             }
             _ => Err("a host operator".to_owned()),
         }
@@ -215,7 +202,7 @@ fn window_call(call: &WindowCall) -> Check {
 }
 
 /// About the words of exact sums that an aggregate keeps for each group.
-fn exact_words(aggregate: &Aggregate) -> u32 {
+pub(super) fn exact_words(aggregate: &Aggregate) -> u32 {
     match calls::aggregate(aggregate) {
         Some(Folded::Covariance { .. }) => {
             EXACT_PRODUCT_WORDS + EXACT_SUM_WORDS * aggregate.args.len() as u32

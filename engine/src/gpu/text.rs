@@ -8,7 +8,7 @@ use penstock_shaders::{self as shaders, TextOp};
 use penstock_storage::{ColumnId, Snapshot};
 
 use super::calls;
-use crate::exec::SharedPlans;
+use crate::exec::{SharedPlans, Statement};
 use crate::plan::{
     AggregateFunction, Callee, Class, Expr, ExprOp, Node, Op, ScanSource, TableRef, Value, Var,
 };
@@ -19,7 +19,7 @@ const MAX_PRINTED_BYTES: u32 = 48;
 const MAX_CASE_GROWTH: u32 = 3;
 
 /// The most bytes of each text column that has a bound.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct TextBounds {
     bytes: HashMap<Var, u32>,
     /// The shared subplans that have been seen.
@@ -31,6 +31,13 @@ impl TextBounds {
     pub fn of(root: &Node, shared: &SharedPlans, snapshot: &Snapshot) -> TextBounds {
         let mut bounds = TextBounds::default();
         bounds.add(root, shared, snapshot);
+        bounds
+    }
+
+    /// The same, within a statement that may be one part of a node.
+    pub fn within(root: &Node, statement: &Statement) -> TextBounds {
+        let mut bounds = statement.supply.text_bounds.clone();
+        bounds.add(root, &statement.shared, &statement.snapshot);
         bounds
     }
 

@@ -11,12 +11,12 @@ use datafusion::arrow::compute::concat_batches;
 use futures::{StreamExt, TryFutureExt, TryStreamExt, future, stream};
 use parking_lot::Mutex;
 
-use super::{MAX_DEPTH, Parked, Partitioner, Pile, packed};
+use super::{MAX_DEPTH, Parked, Partitioner, Pile, has_shrunk, packed};
 use crate::cpu::KeyHasher;
 use crate::exec::{self, BatchStream, Producer, Statement, part};
 use crate::monitor::{Counters, Stage};
-use crate::plan::{Expr, Field, Join, JoinKind, Node, Op, Var};
-use crate::{Error, Result};
+use crate::plan::{Device, Expr, Field, Join, JoinKind, Node, Op, Var};
+use crate::{Error, Result, gpu};
 
 /// A table takes about this much for each row, besides two copies of its columns.
 const INDEX_ROW_BYTES: u64 = 64;
@@ -47,6 +47,14 @@ pub struct Intake {
     whole: Pile,
 }
 
+/// How much of the build side one table can hold.
+#[derive(Clone, Copy)]
+enum Room {
+    HostBytes(u64),
+    /// On the device, all rows have one size.
+    DeviceRows(u64),
+}
+
 /// The rows of both sides that can meet.
 struct Pair {
     sides: [Pile; 2],
@@ -54,7 +62,7 @@ struct Pair {
 }
 
 impl SpooledJoin {
-    /// `node` is as [`Self::alone`] returns it.
+    /// `node` is as [`part::alone`] returns it.
     pub fn new(node: Node, statement: &Arc<Statement>) -> Result<Arc<SpooledJoin>> {
         let Op::Join(join) = node.op.clone() else { return Err(Error::internal("not a join")) };
         let aware = match join.kind {
@@ -73,17 +81,6 @@ impl SpooledJoin {
         }))
     }
 
-    /// A join node without what lies below it.
-    pub fn alone(node: &Node) -> Node {
-        let leaf = |(side, input): (usize, &Node)| part::supplied(side, input.output.clone(), 0);
-        let inputs = node.inputs.iter().enumerate().map(leaf).collect();
-        Node {
-            id: node.id,
-            device: node.device,
-            ..Node::new(node.op.clone(), inputs, node.output.clone())
-        }
-    }
-
     pub fn build_intake(self: &Arc<Self>) -> Result<Intake> {
         self.intake(BUILD, 0)
     }
@@ -91,6 +88,21 @@ impl SpooledJoin {
     fn intake(self: &Arc<Self>, side: usize, depth: u32) -> Result<Intake> {
         let partitioner = Partitioner::new(depth, &self.statement, &self.counters)?;
         Ok(Intake { join: self.clone(), side, partitioner, whole: Pile::default() })
+    }
+
+    /// For a build side that nothing has read yet.
+    pub async fn read_build(self: &Arc<Self>, rows: &Arc<dyn Producer>) -> Result<Vec<Intake>> {
+        self.take_in(BUILD, rows).await
+    }
+
+    async fn take_in(
+        self: &Arc<Self>,
+        side: usize,
+        rows: &Arc<dyn Producer>,
+    ) -> Result<Vec<Intake>> {
+        let push =
+            |intake: &mut Intake, batch| intake.join.counters.clone().timed(|| intake.push(batch));
+        exec::drain(rows, &self.statement, || self.intake(side, 0), push, Ok).await
     }
 
     /// Reads `probe`, and returns the join's rows in that many partitions.
@@ -101,18 +113,18 @@ impl SpooledJoin {
         partitions: usize,
     ) -> Result<Arc<dyn Producer>> {
         let build = self.piles(build)?;
-        let start = || self.intake(PROBE, 0);
-        let push =
-            |intake: &mut Intake, batch| intake.join.counters.clone().timed(|| intake.push(batch));
-        let probe = self.piles(exec::drain(&probe, &self.statement, start, push, Ok).await?)?;
+        let probe = self.piles(self.take_in(PROBE, &probe).await?)?;
 
-        let room_bytes = self.statement.memory.room_bytes() / partitions as u64;
-        let pairs = Arc::new(Mutex::new(pairs(probe, build, 1, room_bytes).into_iter()));
+        let room = match self.node.device {
+            Device::Cpu => Room::HostBytes(self.statement.memory.room_bytes() / partitions as u64),
+            Device::Gpu => Room::DeviceRows(gpu::part_rows(&self.node, &self.statement)?),
+        };
+        let pairs = Arc::new(Mutex::new(pairs(probe, build, 1, room).into_iter()));
         let (counters, statement) = (self.counters.clone(), self.statement.clone());
         Ok(exec::flow::counted(counters, &statement, partitions, move |_| {
             let (join, pairs) = (self.clone(), pairs.clone());
             let own = stream::iter(std::iter::from_fn(move || pairs.lock().next()));
-            own.flat_map(move |pair| join.clone().rows(pair, room_bytes)).boxed()
+            own.flat_map(move |pair| join.clone().rows(pair, room)).boxed()
         }))
     }
 
@@ -124,24 +136,24 @@ impl SpooledJoin {
         self.counters.timed(|| Partitioner::finish(partitioners))
     }
 
-    fn rows(self: Arc<Self>, pair: Pair, room_bytes: u64) -> BatchStream {
+    fn rows(self: Arc<Self>, pair: Pair, room: Room) -> BatchStream {
         let planned = async move {
             let Pair { sides: [probe, mut build], depth } = pair;
-            if table_bytes(&build) > room_bytes && self.hashers.is_some() && depth < MAX_DEPTH {
+            if room.cost(&build) > room.size() && self.hashers.is_some() && depth < MAX_DEPTH {
                 let rows = build.rows();
                 let parts = self.split(BUILD, build, depth).await?;
-                if parts.iter().all(|part| part.rows() < rows - rows / 8) {
+                if parts.iter().all(|part| has_shrunk(part, rows)) {
                     let pairs =
-                        pairs(self.split(PROBE, probe, depth).await?, parts, depth + 1, room_bytes);
-                    let joined = move |pair| self.clone().rows(pair, room_bytes);
+                        pairs(self.split(PROBE, probe, depth).await?, parts, depth + 1, room);
+                    let joined = move |pair| self.clone().rows(pair, room);
                     return Ok(stream::iter(pairs).flat_map(joined).boxed());
                 }
                 build = parts.into_iter().collect();
             }
             let witnesses = self.witnesses.iter().flat_map(|rows| rows.lock().clone()).flatten();
-            let cost = |batch: &Parked| table_bytes(&Pile(vec![batch.clone()]));
+            let cost = |batch: &Parked| room.cost(&Pile(vec![batch.clone()]));
             let mut slices: Vec<Pile> =
-                packed(build.0, cost, room_bytes).into_iter().map(Pile).collect();
+                packed(build.0, cost, room.size()).into_iter().map(Pile).collect();
             let mut last = slices.pop().unwrap_or_default();
             last.0.extend(witnesses);
             if slices.is_empty() {
@@ -241,9 +253,11 @@ impl SpooledJoin {
 
     fn run(&self, plan: Node, sides: [Pile; 2]) -> Result<BatchStream> {
         // Without keys there is one pair, and only its probe rows can be shared between threads.
-        let partitions = if self.hashers.is_none() { self.statement.threads } else { 1 };
-        let inputs = sides.map(|pile| pile.into_producer(partitions)).into();
-        part::run(plan, inputs, &self.statement, &self.counters)
+        // The GPU takes one pair at a time, which all threads help to upload.
+        let device = self.node.device;
+        let is_alone = self.hashers.is_none() || device == Device::Gpu;
+        let partitions = if is_alone { self.statement.threads } else { 1 };
+        part::run(plan, device, sides.into(), partitions, &self.statement, &self.counters)
     }
 }
 
@@ -269,13 +283,26 @@ impl Intake {
     }
 }
 
-fn table_bytes(build: &Pile) -> u64 {
-    2 * build.size_bytes() + INDEX_ROW_BYTES * build.rows()
+impl Room {
+    fn size(self) -> u64 {
+        let (Room::HostBytes(size) | Room::DeviceRows(size)) = self;
+        size
+    }
+
+    fn cost(self, build: &Pile) -> u64 {
+        match self {
+            Room::HostBytes(_) => 2 * build.size_bytes() + INDEX_ROW_BYTES * build.rows(),
+            Room::DeviceRows(_) => build.rows(),
+        }
+    }
 }
 
-fn pairs(probe: Vec<Pile>, build: Vec<Pile>, depth: u32, room_bytes: u64) -> Vec<Pair> {
-    let all = probe.into_iter().zip(build);
-    let packs = packed(all, |(_, build)| table_bytes(build), room_bytes.min(SMALL_TABLE_BYTES));
+fn pairs(probe: Vec<Pile>, build: Vec<Pile>, depth: u32, room: Room) -> Vec<Pair> {
+    let wanted = match room {
+        Room::HostBytes(bytes) => bytes.min(SMALL_TABLE_BYTES),
+        Room::DeviceRows(rows) => rows,
+    };
+    let packs = packed(probe.into_iter().zip(build), |(_, build)| room.cost(build), wanted);
     let pair = |pack: Vec<(Pile, Pile)>| {
         let (probe, build): (Vec<Pile>, Vec<Pile>) = pack.into_iter().unzip();
         Pair { sides: [probe, build].map(Pile::from_iter), depth }

@@ -6,6 +6,7 @@
 //! Invariant: nothing ever waits for memory, so statements cannot deadlock over it.
 
 mod budget;
+mod groups;
 mod join;
 mod merger;
 mod parked;
@@ -14,9 +15,10 @@ mod residents;
 mod spool;
 
 pub use budget::{Allowance, Budget, Reservation};
+pub use groups::SpooledGroups;
 pub use join::{Intake, SpooledJoin};
 pub use merger::{block_rows, merge_runs};
 pub use parked::{Parked, Pile, compact, compacted, size_bytes};
-pub use partitioner::{MAX_DEPTH, Partitioner, packed};
+pub use partitioner::{MAX_DEPTH, Partitioner, has_shrunk, packed};
 pub use residents::Residents;
 pub use spool::remove_abandoned;

@@ -97,6 +97,11 @@ impl Partitioner {
     }
 }
 
+/// Whether partitioning `whole_rows` has done `part` any good. If not, it is mostly one key.
+pub fn has_shrunk(part: &Pile, whole_rows: u64) -> bool {
+    part.rows() < whole_rows - whole_rows / 8
+}
+
 /// Neighbouring `items`, put together for as long as their costs stay within `room`.
 pub fn packed<T>(
     items: impl IntoIterator<Item = T>,

@@ -42,7 +42,7 @@ impl<K: Clone + Eq + Hash, V> Residents<K, V> {
     }
 
     pub fn contains(&self, key: &K) -> bool {
-        self.uses.get(key).is_some_and(|uses| self.residents.contains_key(&uses.last))
+        self.peek(key).is_some()
     }
 
     /// Notes a use of `key`, and returns its value if that is resident.
@@ -54,9 +54,11 @@ impl<K: Clone + Eq + Hash, V> Residents<K, V> {
         Some(&self.residents.entry(self.clock).or_insert(resident).value)
     }
 
-    /// Keeps the value of a key that was just touched, if it fits or deserves another's place.
+    /// Keeps the value of a key that was just touched, if it fits or deserves another's place. A
+    /// resident is judged anew.
     pub fn offer(&mut self, key: K, value: V, size_bytes: u64, budget_bytes: u64) {
         let Some(&Uses { last, before_last }) = self.uses.get(&key) else { return };
+        self.remove(last);
         let mut lacking_bytes = (self.size_bytes + size_bytes).saturating_sub(budget_bytes);
         for (_, stale) in self.residents.range(..before_last) {
             if lacking_bytes == 0 {
@@ -64,11 +66,30 @@ impl<K: Clone + Eq + Hash, V> Residents<K, V> {
             }
             lacking_bytes = lacking_bytes.saturating_sub(stale.size_bytes);
         }
-        if lacking_bytes == 0 && !self.residents.contains_key(&last) {
+        if lacking_bytes == 0 {
             self.shrink_to(budget_bytes - size_bytes);
             self.size_bytes += size_bytes;
             self.residents.insert(last, Resident { key, value, size_bytes });
         }
+    }
+
+    /// The value of a resident key, without noting a use.
+    pub fn peek(&self, key: &K) -> Option<&V> {
+        Some(&self.residents.get(&self.uses.get(key)?.last)?.value)
+    }
+
+    /// Gives up the idle resident whose use before last is the oldest. So what one scan has
+    /// brought goes before what was wanted twice.
+    pub fn evict(&mut self, is_idle: impl Fn(&V) -> bool) -> Option<V> {
+        let idle = self.residents.iter().filter(|(_, resident)| is_idle(&resident.value));
+        let (&last, _) = idle.min_by_key(|(_, resident)| self.uses[&resident.key].before_last)?;
+        self.remove(last)
+    }
+
+    fn remove(&mut self, last_use: u64) -> Option<V> {
+        let resident = self.residents.remove(&last_use)?;
+        self.size_bytes -= resident.size_bytes;
+        Some(resident.value)
     }
 
     pub fn shrink_to(&mut self, budget_bytes: u64) {

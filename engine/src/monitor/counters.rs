@@ -1,5 +1,6 @@
 //! What one chunk producer has done so far. Written by executors, readable at any moment.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
@@ -15,6 +16,15 @@ pub struct Counters {
     moved_bytes: AtomicU64,
     active_at_unix_seconds: AtomicI64,
     notes: Mutex<Vec<String>>,
+    trial: Option<Trial>,
+}
+
+/// Stands in for other counters, during work that may have to be done again.
+#[derive(Debug)]
+struct Trial {
+    of: Arc<Counters>,
+    /// The rows and the chunks that were passed on. `None` once they were taken back.
+    emitted: Mutex<Option<(u64, u64)>>,
 }
 
 /// A reading of [`Counters`].
@@ -32,9 +42,35 @@ pub struct Reading {
 }
 
 impl Counters {
+    /// Counters that pass everything on to these, and whose rows can be taken back.
+    pub fn trial(self: &Arc<Self>) -> Arc<Counters> {
+        let trial = Trial { of: self.clone(), emitted: Mutex::new(Some((0, 0))) };
+        Arc::new(Counters { trial: Some(trial), ..Counters::default() })
+    }
+
+    /// Takes a trial's rows back, and ignores any that are still to come. Its costs stay.
+    pub fn revoke(&self) {
+        if let Some(trial) = &self.trial
+            && let Some((rows, chunks)) = trial.emitted.lock().take()
+        {
+            trial.of.emit(rows.wrapping_neg(), chunks.wrapping_neg());
+        }
+    }
+
+    fn shown(&self) -> &Counters {
+        self.trial.as_ref().map_or(self, |trial| trial.of.shown())
+    }
+
     /// Counts `rows` emitted rows, in `chunks` runs. Workers share these counters, so a hot
     /// loop adds up on its own and reports every millisecond or so.
     pub fn emit(&self, rows: u64, chunks: u64) {
+        if let Some(trial) = &self.trial {
+            if let Some(emitted) = &mut *trial.emitted.lock() {
+                *emitted = (emitted.0.wrapping_add(rows), emitted.1.wrapping_add(chunks));
+                trial.of.emit(rows, chunks);
+            }
+            return;
+        }
         self.rows.fetch_add(rows, Relaxed);
         self.chunks.fetch_add(chunks, Relaxed);
         self.active_at_unix_seconds.store(chrono::Utc::now().timestamp(), Relaxed);
@@ -42,7 +78,7 @@ impl Counters {
 
     /// Books measured time in this node, its inputs excluded.
     pub fn add_time(&self, time: Duration) {
-        self.nanos.fetch_add(time.as_nanos() as u64, Relaxed);
+        self.shown().nanos.fetch_add(time.as_nanos() as u64, Relaxed);
     }
 
     pub fn timed<T>(&self, work: impl FnOnce() -> T) -> T {
@@ -54,28 +90,31 @@ impl Counters {
 
     /// Bytes read from disk.
     pub fn add_read(&self, bytes: u64) {
-        self.read_bytes.fetch_add(bytes, Relaxed);
+        self.shown().read_bytes.fetch_add(bytes, Relaxed);
     }
 
     /// Bytes written to disk.
     pub fn add_written(&self, bytes: u64) {
-        self.written_bytes.fetch_add(bytes, Relaxed);
+        self.shown().written_bytes.fetch_add(bytes, Relaxed);
     }
 
     /// Bytes copied between host and device.
     pub fn add_moved(&self, bytes: u64) {
-        self.moved_bytes.fetch_add(bytes, Relaxed);
+        self.shown().moved_bytes.fetch_add(bytes, Relaxed);
     }
 
     /// Adds a few words to the node's comment, once: `cached`, `resident`, `kernel 3fa9c2`.
     pub fn note(&self, note: &str) {
-        let mut notes = self.notes.lock();
+        let mut notes = self.shown().notes.lock();
         if !notes.iter().any(|known| known == note) {
             notes.push(note.to_owned());
         }
     }
 
     pub fn read(&self) -> Reading {
+        if let Some(trial) = &self.trial {
+            return trial.of.read();
+        }
         Reading {
             rows: self.rows.load(Relaxed),
             chunks: self.chunks.load(Relaxed),

@@ -16,6 +16,9 @@ pub struct NodeTree {
     producers: Vec<ChunkProducer>,
     stages: HashMap<(NodeId, Stage), usize>,
     pub created_at_unix_seconds: i64,
+    /// Of a trial: the tree that it stands in for, and the counters that it has instead.
+    base: Option<Arc<NodeTree>>,
+    trials: HashMap<(NodeId, Stage), Arc<Counters>>,
 }
 
 #[derive(Debug)]
@@ -50,6 +53,13 @@ pub enum Stage {
     Merge,
 }
 
+impl Stage {
+    const ALL: [Stage; 8] = {
+        use Stage::*;
+        [Read, Decompress, UploadColumns, Predicate, Main, Upload, Download, Merge]
+    };
+}
+
 /// Where a statement's rows end up.
 #[derive(Clone, Debug)]
 pub enum Sink {
@@ -58,6 +68,9 @@ pub enum Sink {
 }
 
 impl NodeTree {
+    /// Placed nodes count from 1.
+    pub const SINK: NodeId = NodeId(0);
+
     pub fn new(root: &Node, sink: Sink) -> NodeTree {
         let (node_type, comment) = match sink {
             Sink::Client => ("PushToNetworkQueue", String::new()),
@@ -74,20 +87,44 @@ impl NodeTree {
             fallback: None,
             counters: Arc::default(),
         });
+        tree.stages.insert((NodeTree::SINK, Stage::Main), 0);
         tree.add(root, 0, Device::Cpu);
         tree
     }
 
-    /// The counters of one stage of a node.
+    /// The counters of one stage of a node. A node that spools may go through a stage that is not
+    /// shown, whose costs are then the node's own.
     ///
     /// # Panics
-    /// If the node has no such stage where it is placed.
+    /// If the node is not in the tree.
     pub fn counters(&self, node: NodeId, stage: Stage) -> Arc<Counters> {
-        self.producers[self.stages[&(node, stage)]].counters.clone()
+        self.find(node, stage).cloned().unwrap_or_else(|| {
+            let costs = self.find(node, Stage::Main).expect("every node is in the tree").trial();
+            costs.revoke();
+            costs
+        })
+    }
+
+    fn find(&self, node: NodeId, stage: Stage) -> Option<&Arc<Counters>> {
+        match &self.base {
+            Some(base) => self.trials.get(&(node, stage)).or_else(|| base.find(node, stage)),
+            None => Some(&self.producers[*self.stages.get(&(node, stage))?].counters),
+        }
+    }
+
+    /// A tree for executors alone, through which the rows of `nodes` can be taken back.
+    pub fn trial(self: &Arc<Self>, nodes: impl Iterator<Item = NodeId>) -> NodeTree {
+        let stages = nodes.flat_map(|node| Stage::ALL.map(|stage| (node, stage)));
+        let trials = stages.filter_map(|key| Some((key, self.find(key.0, key.1)?.trial())));
+        NodeTree { base: Some(self.clone()), trials: trials.collect(), ..NodeTree::default() }
+    }
+
+    pub fn revoke(&self) {
+        self.trials.values().for_each(|counters| counters.revoke());
     }
 
     pub fn sink(&self) -> &Arc<Counters> {
-        &self.producers[0].counters
+        self.find(NodeTree::SINK, Stage::Main).expect("every tree has a sink")
     }
 
     pub fn producers(&self) -> &[ChunkProducer] {

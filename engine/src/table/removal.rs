@@ -23,6 +23,15 @@ impl Removal {
         Removal { table: table.id, marks: vec![None; chunks.len()].into(), chunks, refuses_repeats }
     }
 
+    /// A copy, whose further marks count only if it is adopted.
+    pub fn draft(&self) -> Removal {
+        Removal { chunks: self.chunks.clone(), marks: self.marks.lock().clone().into(), ..*self }
+    }
+
+    pub fn adopt(&self, draft: &Removal) {
+        *self.marks.lock() = std::mem::take(&mut draft.marks.lock());
+    }
+
     /// Returns which of the rows had not been marked yet. A join may bring a row many times.
     pub fn mark(&self, row_ids: &ArrayRef) -> Result<BooleanArray> {
         let (row_ids, mut marks) = (carrier::to_sql(row_ids, &DataType::Int64)?, self.marks.lock());

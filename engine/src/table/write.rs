@@ -20,6 +20,7 @@ use crate::plan::{Field, types};
 use crate::{Error, Result};
 
 /// Where rows go, and where each column's values come from.
+#[derive(Clone)]
 pub struct Destination {
     pub shape: Shape,
     pub options: Options,

@@ -9,8 +9,18 @@ use penstock_tests::{query, settings};
 use tempfile::TempDir;
 
 /// Nothing can be reserved, so every node that can spool does.
-const NO_MEMORY: &str = "SET limitQueryMemoryGB = '1e-9'";
+pub const NO_MEMORY: &str = "SET limitQueryMemoryGB = '1e-9'";
 const SORT: &str = "SELECT * FROM big ORDER BY note, id";
+
+/// A third of `big` has one key, which is too much for a partition.
+pub const TABLES: [&str; 2] = [
+    "CREATE TABLE big AS SELECT i AS id,
+        CASE WHEN i % 3 = 0 THEN 7 WHEN i % 101 <> 0 THEN i * 7919 % 50021 END AS k,
+        'a note that is long enough: ' || i * 31 % 45007 AS note, i % 1000 * 0.25 AS price
+     FROM generate_series(1, 60000) AS g(i)",
+    "CREATE TABLE few AS SELECT i AS id, CASE WHEN i % 9 <> 0 THEN i % 10 * 7 END AS k
+     FROM generate_series(1, 40) AS g(i)",
+];
 
 struct Fixture {
     database: Database,
@@ -18,19 +28,11 @@ struct Fixture {
 }
 
 impl Fixture {
-    /// A third of `big` has one key, which is too much for a partition.
     fn new(assignments: &[(&str, &str)]) -> Fixture {
         let folder = TempDir::new().unwrap();
         let all = [&[("device", "cpu"), ("chunkRows", "20000")], assignments].concat();
         let database = Database::open(folder.path(), settings(&all)).unwrap();
-        for sql in [
-            "CREATE TABLE big AS SELECT i AS id,
-                CASE WHEN i % 3 = 0 THEN 7 WHEN i % 101 <> 0 THEN i * 7919 % 50021 END AS k,
-                'a note that is long enough: ' || i * 31 % 45007 AS note, i % 1000 * 0.25 AS price
-             FROM generate_series(1, 60000) AS g(i)",
-            "CREATE TABLE few AS SELECT i AS id, CASE WHEN i % 9 <> 0 THEN i % 10 * 7 END AS k
-             FROM generate_series(1, 40) AS g(i)",
-        ] {
+        for sql in TABLES {
             database.connect().execute(sql).unwrap();
         }
         Fixture { database, folder }
@@ -77,14 +79,14 @@ fn files_in(folder: &Path) -> Vec<PathBuf> {
 }
 
 /// The nodes of the last statement that both wrote and read.
-fn spooling_nodes(connection: &mut Connection) -> Vec<String> {
+pub fn spooling_nodes(connection: &mut Connection) -> Vec<String> {
     let nodes = query(connection, "SELECT SHOW_NODE_INFO(LAST_STATEMENT_ID())");
     let has_spooled = |node: &Vec<String>| node[8].ends_with("MB") && node[9].ends_with("MB");
     nodes.into_iter().filter(has_spooled).map(|node| node[2].clone()).collect()
 }
 
 /// Joins of each kind, with `left` and `right` as the tables `l` and `r`.
-fn joins(left: &str, right: &str, on: &str) -> Vec<String> {
+pub fn joins(left: &str, right: &str, on: &str) -> Vec<String> {
     let outer = ["INNER", "LEFT", "RIGHT", "FULL"].map(|kind| {
         format!(
             "SELECT count(*), count(l.id), count(r.id), sum(l.id * 3 + r.id), sum(l.id), sum(r.id)

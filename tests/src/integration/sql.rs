@@ -29,6 +29,7 @@ profiles!(
     cpu_spooling,
     gpu,
     gpu_baseline_tiny_chunks,
+    gpu_spooling,
     gpu_metal_like,
     gpu_unfused
 );

@@ -97,6 +97,13 @@ impl Answer {
     }
 }
 
+/// Seeds take turns at ample memory, at none, and at the fewest and smallest bindings.
+const ROOMS: [crate::Assignments; 3] = [
+    &[],
+    &[("gpuMemoryGB", "1e-9"), ("spoolMemoryGB", "1e-9")],
+    &[("gpuMaxBindings", "8"), ("gpuMaxBindingMB", "1")],
+];
+
 /// One seed's database, which keeps its kernels from round to round.
 pub struct Comparison {
     database: Database,
@@ -108,8 +115,9 @@ pub struct Comparison {
 impl Comparison {
     pub fn new(seed: u64, devices: &[&str]) -> Comparison {
         let chunk_rows = ["7", "1048576", "100", "1048576"][seed as usize % 4];
-        let database =
-            Database::temporary(settings(&[("device", "cpu"), ("chunkRows", chunk_rows)]));
+        let all =
+            [&[("device", "cpu"), ("chunkRows", chunk_rows)], ROOMS[seed as usize % ROOMS.len()]];
+        let database = Database::temporary(settings(&all.concat()));
         let database = database.expect("a temporary database opens");
         let connect = |setting: &str| {
             let mut connection = database.connect();

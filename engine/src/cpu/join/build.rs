@@ -98,7 +98,7 @@ impl Sink for Collector {
         self.piece_rows.push(batch.rows());
         // Making the columns whole copies them, a few at a time.
         let needed_bytes = self.size_bytes + self.size_bytes / 2 + self.plan.index_bytes(self.rows);
-        if statement.is_part() {
+        if statement.supply.fits(crate::plan::Device::Cpu) {
             return self.reservation.resize(needed_bytes);
         }
         let is_numbered = self.rows < MAX_ROWS / statement.threads;

@@ -20,8 +20,7 @@ use super::expr::Program;
 use super::keys::{KeyCodec, KeyColumn};
 use super::pipeline::{Output, Pipeline, Planned, Source, between_pipelines};
 use crate::Result;
-use crate::exec::Statement;
-use crate::memory::SpooledJoin;
+use crate::exec::{Statement, part};
 use crate::monitor::Stage;
 use crate::plan::{
     Callee, Class, Comparison, Expr, ExprOp, Field, Join, JoinKey, JoinKind, Node, Var,
@@ -74,7 +73,7 @@ pub fn plan(
     let plan = Arc::new(JoinPlan::new(node, join)?);
     let append = Pipeline::appender(node, statement);
     let (counters, statement) = (statement.nodes.counters(node.id, Stage::Main), statement.clone());
-    let (node, partitions) = (SpooledJoin::alone(node), probe.partitions);
+    let (node, partitions) = (part::alone(node), probe.partitions);
     let overflow =
         Arc::new(Overflow { node, statement: statement.clone(), join: Default::default() });
     let open = async move {

@@ -27,6 +27,11 @@ impl KeyHasher {
         Ok([side(|key| &key.probe)?, side(|key| &key.build)?])
     }
 
+    /// NULLs hash alike.
+    pub fn of_group(keys: &[Expr]) -> Result<KeyHasher> {
+        KeyHasher::new(keys.iter().collect(), keys.iter().map(KeyColumn::of_group).collect())
+    }
+
     fn new(keys: Vec<&Expr>, columns: Vec<KeyColumn>) -> Result<KeyHasher> {
         let mut read = Vec::new();
         keys.iter().for_each(|key| key.for_each_var(&mut |var| read.push(var)));

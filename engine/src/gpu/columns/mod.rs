@@ -11,7 +11,6 @@ mod segment;
 mod transcode;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use hashbrown::{HashMap, HashSet};
 use parking_lot::Mutex;
@@ -22,9 +21,10 @@ use rayon::prelude::*;
 pub use segment::Segment;
 
 use super::Gpu;
-use super::device::{Command, Limits, Ticket};
+use super::device::{Allocation, Command, Limits, Ticket};
 use crate::Result;
 use crate::exec::Statement;
+use crate::memory::Residents;
 use crate::monitor::Counters;
 use crate::plan::Dictionary;
 use crate::table::ColumnDictionary;
@@ -36,8 +36,7 @@ const UPLOAD_BLOCKS: u32 = 1024;
 pub struct Columns {
     /// The segments of each table's newest scanned version.
     segments: Mutex<HashMap<Cut, (u64, Segments)>>,
-    slabs: Mutex<HashMap<Key, Arc<Entry>>>,
-    clock: AtomicU64,
+    slabs: Mutex<Residents<Key, Arc<Entry>>>,
 }
 
 pub type Segments = Arc<[Arc<Segment>]>;
@@ -53,8 +52,6 @@ type Cut = (TableId, Option<ColumnId>);
 struct Entry {
     /// Locked while it is filled, so that statements who want one chunk upload it once.
     resident: Mutex<Option<Resident>>,
-    used_at: AtomicU64,
-    size_bytes: AtomicU64,
 }
 
 struct Resident {
@@ -66,6 +63,13 @@ struct Resident {
     dictionary: Option<Arc<Dictionary>>,
 }
 
+/// The slabs of one column that a scan is reading and will read next. They stay until it has moved
+/// on, whether or not the cache keeps them, and count as one use however many kernels read them.
+#[derive(Default)]
+pub struct Held(Mutex<[Option<Keyed>; 2]>);
+
+type Keyed = (Key, Arc<Entry>);
+
 /// One column of a scan, and where its costs are booked.
 pub struct ColumnScan<'a> {
     pub name: &'a str,
@@ -73,6 +77,10 @@ pub struct ColumnScan<'a> {
     /// For a column that is scanned as codes.
     pub dictionary: Option<&'a ColumnDictionary>,
     pub statement: &'a Statement,
+    pub overdraft_bytes: u64,
+    pub held: &'a Held,
+    /// The kernels are still at the rows before these.
+    pub is_ahead: bool,
     pub read: &'a Counters,
     pub decompress: &'a Counters,
     pub upload: &'a Counters,
@@ -105,18 +113,18 @@ impl Columns {
 
     pub fn forget(&self, table: TableId, chunks: &HashSet<ChunkId>) {
         self.segments.lock().retain(|(id, _), _| *id != table);
-        self.slabs.lock().retain(|(chunk, ..), _| !chunks.contains(chunk));
+        self.slabs.lock().forget(|(chunk, ..)| chunks.contains(chunk));
     }
 
     pub fn resident_bytes(&self) -> u64 {
-        self.slabs.lock().values().map(|entry| entry.size_bytes.load(Relaxed)).sum()
+        self.slabs.lock().size_bytes()
     }
 
     pub fn is_resident(&self, segments: &[Arc<Segment>], column: ColumnId) -> bool {
         let slabs = self.slabs.lock();
         segments.iter().all(|segment| {
             let resident =
-                slabs.get(&key(segment, column)).and_then(|entry| entry.resident.try_lock());
+                slabs.peek(&key(segment, column)).and_then(|entry| entry.resident.try_lock());
             let extents = resident
                 .as_ref()
                 .and_then(|held| held.as_ref()?.extents.get(..segment.extents.len()));
@@ -124,27 +132,60 @@ impl Columns {
         })
     }
 
-    /// Lets go of the least recently used slab that nothing is using. False if there is none.
+    /// Lets go of a slab that nothing is using. False if there is none.
     pub fn evict_one(&self) -> bool {
-        let mut slabs = self.slabs.lock();
         let is_idle = |entry: &Arc<Entry>| {
             let unshared = |held: &Resident| Arc::strong_count(held.slab.memory.owner()) == 1;
             Arc::strong_count(entry) == 1
                 && entry.resident.try_lock().is_some_and(|held| held.as_ref().is_none_or(unshared))
         };
-        let idle = slabs.iter().filter(|(_, entry)| is_idle(entry));
-        let oldest = idle.min_by_key(|(_, entry)| entry.used_at.load(Relaxed)).map(|(key, _)| *key);
-        oldest.and_then(|key| slabs.remove(&key)).is_some()
+        self.slabs.lock().evict(is_idle).is_some()
+    }
+
+    /// Notes a use. A new entry is in the cache until its size is known, so that others share it.
+    fn touch(&self, key: Key) -> Arc<Entry> {
+        let mut slabs = self.slabs.lock();
+        slabs.touch(&key).cloned().unwrap_or_else(|| {
+            let entry = Arc::<Entry>::default();
+            slabs.offer(key, entry.clone(), 0, u64::MAX);
+            entry
+        })
+    }
+
+    /// Keeps a slab that was just allocated, if it fits or deserves another's place. An eighth of
+    /// the budget is left for those that only pass through.
+    fn offer(&self, gpu: &Gpu, key: Key, entry: &Arc<Entry>, size_bytes: u64) {
+        let others_bytes = gpu.working_bytes().saturating_sub(size_bytes);
+        let room_bytes = (gpu.device.limits().budget_bytes / 8 * 7).saturating_sub(others_bytes);
+        self.slabs.lock().offer(key, entry.clone(), size_bytes, room_bytes);
+    }
+}
+
+impl Held {
+    /// Also says whether the scan has only now come to it.
+    fn entry(&self, columns: &Columns, key: Key, is_ahead: bool) -> (Arc<Entry>, bool) {
+        let mut held = self.0.lock();
+        let known =
+            held.iter().flatten().find(|(own, _)| *own == key).map(|(_, entry)| entry.clone());
+        let is_new = known.is_none();
+        let entry = known.unwrap_or_else(|| columns.touch(key));
+        held[usize::from(is_ahead)] = Some((key, entry.clone()));
+        (entry, is_new)
+    }
+}
+
+impl Resident {
+    fn size_bytes(&self) -> u64 {
+        Allocation::of(&self.slab.memory).size_bytes()
     }
 }
 
 impl ColumnScan<'_> {
     /// The column's slab for `segment`, with at least the `wanted` extents uploaded.
     pub fn slab(&self, gpu: &Gpu, segment: &Segment, wanted: &[Wanted]) -> Result<Slab> {
-        let entry = gpu.columns.slabs.lock().entry(key(segment, self.column)).or_default().clone();
-        entry.used_at.store(gpu.columns.clock.fetch_add(1, Relaxed), Relaxed);
+        let key = key(segment, self.column);
+        let (entry, is_new) = self.held.entry(&gpu.columns, key, self.is_ahead);
         let mut held = entry.resident.lock();
-        entry.size_bytes.store(0, Relaxed);
         // Deleted rows differ between snapshots, and another statement may be reading the old ones.
         let is_current = |old: &Resident| {
             wanted.iter().all(|wanted| {
@@ -152,16 +193,20 @@ impl ColumnScan<'_> {
                 filled.is_none_or(|filled| filled == wanted.chunk.contents(self.column))
             })
         };
-        let laid_out = self.lay_out(gpu, segment, held.take().filter(is_current))?;
-        let resident = held.insert(laid_out);
-        let words =
-            resident.slab.format.slab_words(resident.blocks) + u64::from(resident.heap_words);
-        entry.size_bytes.store(4 * words, Relaxed);
+        let old_bytes = held.as_ref().map_or(0, Resident::size_bytes);
+        let laid_out = self.lay_out(gpu, segment, held.take().filter(is_current));
+        let size_bytes = laid_out.as_ref().map_or(0, Resident::size_bytes);
+        if size_bytes != old_bytes {
+            gpu.columns.offer(gpu, key, &entry, size_bytes);
+        }
+        let resident = held.insert(laid_out?);
 
         let missing: Vec<_> =
             wanted.iter().filter(|wanted| resident.extents[wanted.index].1.is_none()).collect();
         if missing.is_empty() {
-            self.upload.note("resident");
+            if is_new {
+                self.upload.note("resident");
+            }
             return Ok(resident.slab.clone());
         }
         let group = |wanted: &Wanted| segment.extents[wanted.index].first_block / UPLOAD_BLOCKS;
@@ -205,7 +250,11 @@ impl ColumnScan<'_> {
         let (packed_words, heap_words) =
             (format.slab_words(segment.blocks), segment.heap_words.unwrap_or(0));
         let slab = Slab {
-            memory: gpu.allocate(self.name, packed_words + u64::from(heap_words))?,
+            memory: gpu.allocate(
+                self.name,
+                packed_words + u64::from(heap_words),
+                self.overdraft_bytes,
+            )?,
             format,
             bases_word: segment.blocks * format.block_words(),
             heap: segment

@@ -8,6 +8,8 @@ use crate::settings::GpuSettings;
 
 /// For a backend that does not say how much memory it has.
 const DEFAULT_BUDGET_BYTES: u64 = 4 << 30;
+/// However small or full the budget, work that is cut to fit may take this much more, and so gets on.
+pub const OVERDRAFT_BYTES: u64 = 16 << 20;
 /// More than any kernel gains from, and few enough for Metal, which counts the uniforms too.
 const MAX_BINDINGS: u32 = 64;
 const UNIFORM_BINDINGS: u32 = 2;
@@ -59,6 +61,11 @@ impl Limits {
         (limits, asked)
     }
 
+    /// The memory that work is sized for.
+    pub fn planned_bytes(&self) -> u64 {
+        self.budget_bytes.max(OVERDRAFT_BYTES)
+    }
+
     /// The most words in one slab or one batch of rows. Many must fit the budget at once.
     pub fn batch_words(&self) -> u64 {
         self.binding_words.min((self.budget_bytes / 4 / 32).max(1 << 18))
@@ -67,17 +74,17 @@ impl Limits {
     /// The most words that a table may have, leaving a binding for the rows that go with it.
     pub fn max_table_words(&self) -> u64 {
         let bound = (self.bindings - RESERVED_BINDINGS - 1) as u64 * self.binding_words;
-        bound.min(self.budget_bytes / 4 / 2).min(u64::from(u32::MAX) - 1)
+        bound.min(self.planned_bytes() / 4 / 2).min(u64::from(u32::MAX) - 1)
     }
 
-    /// The most rows of `stride` words that one sort takes.
-    pub fn max_sorted_rows(&self, stride: u64) -> u64 {
+    /// The most rows of `stride` words that one sort takes in `room_bytes`.
+    pub fn max_sorted_rows(&self, stride: u64, room_bytes: u64) -> u64 {
         // Bindings are left for the order, other rows and a sink. Kernels count a text's bytes in
         // 32 bits.
         let words =
             (self.binding_words * (self.bindings - RESERVED_BINDINGS - 3) as u64).min(1 << 30);
         // The rows are held twice while they are put together, and then have two lists of entries.
-        let in_budget = self.budget_bytes / 4 / 2 / (2 * stride + 4);
+        let in_budget = room_bytes / 4 / (2 * stride + 4);
         (words / stride).min(in_budget).min(self.binding_words / 2 - 1)
     }
 

@@ -4,6 +4,7 @@
 //! polls. Invariant: every wgpu failure comes back as a [`GpuError`]; none is a panic.
 
 mod encode;
+mod fault;
 mod health;
 mod kernels;
 mod limits;
@@ -18,7 +19,9 @@ use parking_lot::Mutex;
 use penstock_shaders::{Kernel, Memory};
 
 pub use encode::{Command, Dispatch, Loaded};
-pub use limits::Limits;
+pub use fault::GpuFault;
+pub use limits::{Limits, OVERDRAFT_BYTES};
+pub use pool::Allocation;
 pub use queue::{Completion, Ticket};
 
 use super::GpuError;
@@ -60,6 +63,7 @@ pub struct Device {
     limits: Limits,
     guarded: Guarded,
     statistics: Mutex<GpuStatistics>,
+    fault: Mutex<Option<GpuFault>>,
 }
 
 impl Device {
@@ -88,6 +92,7 @@ impl Device {
             limits,
             guarded,
             statistics: Mutex::default(),
+            fault: Mutex::default(),
         })
     }
 
@@ -112,8 +117,23 @@ impl Device {
     }
 
     /// Memory that holds anything, in several pieces if it passes one binding.
-    pub fn allocate(&self, name: &str, words: u64) -> Result<Memory, GpuError> {
-        self.pool.allocate(name, words)
+    pub fn allocate(
+        &self,
+        name: &str,
+        words: u64,
+        overdraft_bytes: u64,
+    ) -> Result<Memory, GpuError> {
+        self.before_allocation(4 * words)?;
+        self.pool.allocate(name, words, overdraft_bytes)
+    }
+
+    pub fn used_bytes(&self) -> u64 {
+        self.pool.used_bytes()
+    }
+
+    /// Waits until the work that was submitted so far has let its memory go.
+    pub fn wait_for_work(&self) -> Result<(), GpuError> {
+        self.submit(Vec::new()).wait().map(drop)
     }
 
     /// Compiles the kernel's program, unless that was done before.
@@ -127,6 +147,7 @@ impl Device {
 
     /// Runs `commands` in order, after all that were submitted before.
     pub fn submit(&self, commands: Vec<Command>) -> Ticket {
+        self.before_submission();
         let dispatches = commands.iter().filter(|c| matches!(c, Command::Dispatch(_))).count();
         self.record(|totals| totals.dispatches += dispatches as u64);
         self.queue.submit(commands)
@@ -155,7 +176,7 @@ mod tests {
     }
 
     fn round_trip(device: &Device, from_word: u64) -> Result<Vec<u32>, GpuError> {
-        let memory = device.allocate("words", 3)?;
+        let memory = device.allocate("words", 3, 0)?;
         device.upload(&memory, 0, &[7, 8, 9])?;
         let read = Command::Read { from: memory, word: from_word, words: 2 };
         Ok(device.submit(vec![read]).wait()?.data)
@@ -173,11 +194,8 @@ mod tests {
     fn a_lost_device_fails_all_work() {
         let device = open();
         round_trip(&device, 0).unwrap();
-        let destroy = |device: &wgpu::Device| {
-            device.destroy();
-            device.poll(wgpu::PollType::wait_indefinitely()).map_err(|error| error.to_string())
-        };
-        assert!(device.guarded.attempt("end", 0, destroy).is_err());
+        device.inject(Some(GpuFault::Loss { after: 0 }));
+        assert!(device.wait_for_work().is_err());
         assert!(device.is_lost());
         assert!(matches!(round_trip(&device, 0), Err(GpuError::Lost { .. })));
     }

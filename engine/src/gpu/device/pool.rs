@@ -39,6 +39,10 @@ impl Allocation {
     pub fn of(memory: &Memory) -> &Allocation {
         memory.owner().downcast_ref().expect("every memory comes from a pool")
     }
+
+    pub fn size_bytes(&self) -> u64 {
+        self.pieces.iter().map(wgpu::Buffer::size).sum()
+    }
 }
 
 impl Pool {
@@ -46,7 +50,16 @@ impl Pool {
         Arc::new(Pool { guarded, limits, state: Mutex::default() })
     }
 
-    pub fn allocate(self: &Arc<Pool>, name: &str, words: u64) -> Result<Memory, GpuError> {
+    pub fn used_bytes(&self) -> u64 {
+        self.state.lock().used_bytes
+    }
+
+    pub fn allocate(
+        self: &Arc<Pool>,
+        name: &str,
+        words: u64,
+        overdraft_bytes: u64,
+    ) -> Result<Memory, GpuError> {
         let piece_words = self.limits.binding_words;
         let pieces = words.div_ceil(piece_words).max(1);
         // Kernels count words in 32 bits.
@@ -56,15 +69,17 @@ impl Pool {
         let mut allocation = Allocation { pieces: Vec::new(), words, pool: self.clone() };
         for piece in 0..pieces {
             let bytes = 4 * (words - piece * piece_words).min(piece_words);
-            allocation.pieces.push(self.take(size_class(bytes).min(4 * piece_words))?);
+            allocation
+                .pieces
+                .push(self.take(size_class(bytes).min(4 * piece_words), overdraft_bytes)?);
         }
         Ok(Memory::new(name, pieces as usize, piece_words as u32, Arc::new(allocation)))
     }
 
-    fn take(&self, bytes: u64) -> Result<wgpu::Buffer, GpuError> {
+    fn take(&self, bytes: u64, overdraft_bytes: u64) -> Result<wgpu::Buffer, GpuError> {
         let budget_bytes = self.limits.budget_bytes;
         let mut state = self.state.lock();
-        if state.used_bytes + bytes > budget_bytes {
+        if state.used_bytes + bytes > budget_bytes.saturating_add(overdraft_bytes) {
             return Err(GpuError::OverBudget { needed_bytes: bytes, budget_bytes });
         }
         state.used_bytes += bytes;
@@ -72,7 +87,7 @@ impl Pool {
             state.idle_bytes -= bytes;
             return Ok(state.idle.remove(index));
         }
-        let room_bytes = budget_bytes - state.used_bytes;
+        let room_bytes = self.limits.planned_bytes().saturating_sub(state.used_bytes);
         state.trim(room_bytes);
         drop(state);
         let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
@@ -100,7 +115,7 @@ impl Drop for Allocation {
             state.idle_bytes += buffer.size();
             state.idle.push(buffer);
         }
-        state.trim(self.pool.limits.budget_bytes / 4);
+        state.trim(self.pool.limits.planned_bytes() / 4);
     }
 }
 

@@ -85,7 +85,7 @@ impl<'a> Collect<'a> {
             part.rows().min(expected.max(min_words.checked_div(stride).unwrap_or(u64::MAX)))
         });
         loop {
-            let memory = run.gpu.allocate("rows", capacity * stride)?;
+            let memory = run.allocate("rows", capacity * stride)?;
             if memory.pieces() > 1 {
                 return Err(run.limits().too_large("a block of these rows").into());
             }

@@ -14,7 +14,6 @@ use super::feed::{Booking, Sink, Stage};
 use super::launch::Outcome;
 use super::part::{self, Part};
 use crate::Result;
-use crate::gpu::GpuError;
 use crate::monitor::Counters;
 
 /// A direct table this small costs too little to clear and scan for the estimates to matter.
@@ -67,15 +66,16 @@ impl GroupTable {
         let words = slots.saturating_mul(layout.stride.into());
         let dense = slots <= ALWAYS_DIRECT_SLOTS && words <= ALWAYS_DIRECT_WORDS
             || slots as f64 <= DIRECT_SLOTS_PER_ROW * rows;
+        let room_words = run.limits().max_table_words().min(run.gpu.room_bytes() / 4);
         // Few groups in a large direct table would contend for its words.
         let hashed = !keys.is_empty()
             && words > TILE_TABLE_WORDS.into()
-            && (!dense || few_groups || words > run.limits().max_table_words());
+            && (!dense || few_groups || words > room_words);
         if hashed {
             layout = GroupLayout::new(keys, calls, true);
             slots = ((2.0 * groups) as u64)
                 .max(for_stride(MIN_HASHED_SLOTS, layout.stride))
-                .min(run.limits().max_table_words() / u64::from(layout.stride));
+                .min(room_words / u64::from(layout.stride));
         }
         let (step, counters) = (Step::new("Reduce"), counters.clone());
         counters.note(if hashed { "hashed" } else { "direct" });
@@ -156,7 +156,7 @@ impl GroupTable {
         let total = |count: fn(&Outcome) -> u64| outcomes.iter().map(count).sum::<u64>() as f64;
         let arriving = rows as f64 * total(Outcome::rows_out) / total(Outcome::rows_in);
         let slots = ((2.0 * arriving) as u64).clamp(2 * self.slots, MAX_GROWTH * self.slots);
-        self.replace(run, self.slots + 1, slots)?;
+        run.blame(&self.counters.clone(), self.replace(run, self.slots + 1, slots))?;
         Ok(false)
     }
 
@@ -165,15 +165,7 @@ impl GroupTable {
         let stride = u64::from(self.layout.stride);
         self.slots = wanted.min(run.limits().max_table_words() / stride);
         if self.slots < needed {
-            let limits = run.limits();
-            return Err(match needed * stride * 4 > limits.budget_bytes / 2 {
-                true => GpuError::OverBudget {
-                    needed_bytes: needed * stride * 4,
-                    budget_bytes: limits.budget_bytes,
-                },
-                false => limits.too_large("the table of these groups"),
-            }
-            .into());
+            return Err(run.limits().too_large("the table of these groups").into());
         }
         self.memory = run.zeroed("groups", self.slots * stride, &self.counters)?;
         Ok(())
@@ -182,7 +174,7 @@ impl GroupTable {
     /// Moves the groups to a table that `groups` would fill at most half of.
     fn grow(&mut self, run: &Run, groups: u64) -> Result<()> {
         let (old, old_slots) = (self.memory.clone(), self.slots);
-        self.replace(run, 2 * groups, 4 * groups)?;
+        run.blame(&self.counters.clone(), self.replace(run, 2 * groups, 4 * groups))?;
         let (step, sink) = self.layout.rehash(&old, &self.memory, self.slots as u32);
         let part = Part::ready(self.stage(step), old_slots, 1.0);
         run.launch_all(&[part], &[], &sink)

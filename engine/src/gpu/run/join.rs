@@ -138,13 +138,13 @@ impl Run<'_> {
             rows: emits.build_rows.is_some(),
             number,
         };
+        let counters = self.counters(node, monitor::Stage::Main);
+        let build = || self.blame(&counters, self.join_table(node, join, &needs));
         let (table, mut pipeline) = match has_breaker(&node.inputs[0]) {
-            true => self
-                .both(|| self.join_table(node, join, &needs), || self.pipeline(&node.inputs[0]))?,
-            false => (self.join_table(node, join, &needs)?, self.pipeline(&node.inputs[0])?),
+            true => self.both(build, || self.pipeline(&node.inputs[0]))?,
+            false => (build()?, self.pipeline(&node.inputs[0])?),
         };
 
-        let counters = self.counters(node, monitor::Stage::Main);
         let marked = if pairs { table.build.count } else { table.slots };
         let marks = emits.build_rows.map(|_| self.zeroed("marks", marked.div_ceil(32), &counters));
         let mut step = Step::new("Join");

@@ -223,7 +223,7 @@ impl Run<'_> {
 
     /// Memory of zeros for `node`.
     pub(super) fn zeroed(&self, name: &str, words: u64, node: &Arc<Counters>) -> Result<Memory> {
-        let memory = self.gpu.allocate(name, words)?;
+        let memory = self.allocate(name, words)?;
         self.start(vec![Command::Clear(memory.clone())], node);
         Ok(memory)
     }
@@ -231,7 +231,7 @@ impl Run<'_> {
     /// Starts a prefix sum for `node`. The two words that it reads are the total.
     pub(super) fn prefix_sum(&self, sum: &PrefixSum, node: &Arc<Counters>) -> Result<Launch> {
         let words = u64::from(PrefixSum::totals_words(sum.count));
-        let totals = self.gpu.allocate("totals", words)?;
+        let totals = self.allocate("totals", words)?;
         if totals.pieces() > 1 {
             return Err(self.limits().too_large("a table of the statement").into());
         }

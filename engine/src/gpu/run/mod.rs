@@ -14,6 +14,7 @@ mod launch;
 mod null_aware;
 mod part;
 mod reduce;
+mod room;
 mod runs;
 mod scan;
 mod sort;
@@ -22,6 +23,7 @@ mod translate;
 mod window;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::thread;
 
@@ -29,7 +31,7 @@ use datafusion::arrow::array::RecordBatch;
 use futures::StreamExt;
 use hashbrown::HashMap;
 use parking_lot::Mutex;
-use penstock_shaders::Step;
+use penstock_shaders::{Memory, Step};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
@@ -37,7 +39,7 @@ use super::Gpu;
 use super::device::Limits;
 use super::error::panic_message;
 use super::text::TextBounds;
-use crate::exec::{self, BatchStream, Producer, Statement};
+use crate::exec::{BatchStream, Producer, Statement};
 use crate::monitor::{self, Counters};
 use crate::plan::{Device, Node, NodeId, Op};
 use crate::{Error, Result};
@@ -47,34 +49,28 @@ use null_aware::SharedBuild;
 use part::Part;
 use translate::Translator;
 
+pub use room::part_rows;
+
 /// Drivers compile kernels on the caller's stack.
 const STACK_BYTES: usize = 16 << 20;
 /// How far the device may run ahead of the reader.
 const OUTPUT_BATCHES: usize = 4;
 
-/// The producer of `node` and of the GPU nodes connected below it.
-pub fn lower(node: &Node, statement: &Arc<Statement>) -> Result<Arc<dyn Producer>> {
-    let gpu = statement.gpu.clone().ok_or_else(|| Error::internal("a GPU node has no device"))?;
-    let (mut host_inputs, mut below) = (HashMap::new(), vec![node]);
-    while let Some(node) = below.pop() {
-        match node.device {
-            Device::Gpu => below.extend(&node.inputs),
-            Device::Cpu => drop(host_inputs.insert(node.id, exec::lower(node, statement)?)),
-        }
-    }
-    Ok(Arc::new(GpuProducer { root: node.clone(), statement: statement.clone(), gpu, host_inputs }))
-}
-
-struct GpuProducer {
-    root: Node,
-    statement: Arc<Statement>,
-    gpu: Arc<Gpu>,
-    host_inputs: HashMap<NodeId, Arc<dyn Producer>>,
+/// One try at a connected run of GPU nodes.
+pub struct Attempt {
+    pub root: Node,
+    pub statement: Arc<Statement>,
+    /// The producer of each node on the CPU that one on the GPU reads.
+    pub host_inputs: HashMap<NodeId, Arc<dyn Producer>>,
+    /// How far it may pass the budget before it has sent a row.
+    pub overdraft_bytes: u64,
+    /// Is given the counters of the first node whose own table fails.
+    pub culprit: Arc<OnceLock<Arc<Counters>>>,
 }
 
 /// What all the pipelines of one producer share.
 struct Run<'a> {
-    gpu: &'a Gpu,
+    gpu: &'a Arc<Gpu>,
     statement: &'a Arc<Statement>,
     host_inputs: &'a HashMap<NodeId, Arc<dyn Producer>>,
     runtime: Handle,
@@ -85,6 +81,9 @@ struct Run<'a> {
     deferred: Mutex<Vec<Launch>>,
     /// The first failure among pipelines that run together, which stops the others.
     failure: OnceLock<Error>,
+    /// Has no bound once a row was sent: the run cannot start again, and now needs only batches.
+    overdraft_bytes: AtomicU64,
+    culprit: &'a OnceLock<Arc<Counters>>,
 }
 
 struct Pipeline<'a> {
@@ -101,12 +100,8 @@ enum Source<'a> {
     Host(&'a Node),
 }
 
-impl Producer for GpuProducer {
-    fn partitions(&self) -> usize {
-        1
-    }
-
-    fn stream(self: Arc<Self>, _: usize) -> BatchStream {
+impl Attempt {
+    pub fn rows(self) -> BatchStream {
         let start = async move {
             let (output, mut batches) = mpsc::channel(OUTPUT_BATCHES);
             let (runtime, unstarted) = (Handle::current(), output.clone());
@@ -117,30 +112,10 @@ impl Producer for GpuProducer {
         };
         futures::stream::once(start).flatten().boxed()
     }
-}
 
-impl GpuProducer {
-    fn produce(self: Arc<Self>, runtime: Handle, output: mpsc::Sender<Result<RecordBatch>>) {
-        let (mut root, mut shared_builds) = (self.root.clone(), Vec::new());
-        null_aware::split(&mut root, &mut shared_builds);
-        let run = Run {
-            shared_builds,
-            gpu: &self.gpu,
-            statement: &self.statement,
-            host_inputs: &self.host_inputs,
-            runtime,
-            output: output.clone(),
-            translator: Translator::new(TextBounds::of(
-                &self.root,
-                &self.statement.shared,
-                &self.statement.snapshot,
-            )),
-            deferred: Mutex::default(),
-            failure: OnceLock::new(),
-        };
-        let result = catch_unwind(AssertUnwindSafe(|| run.download(&root)));
+    fn produce(self, runtime: Handle, output: mpsc::Sender<Result<RecordBatch>>) {
+        let result = catch_unwind(AssertUnwindSafe(|| self.run(runtime, output.clone())));
         // Once the stream ends, its reader may close the database and expect it to be free.
-        drop(run);
         drop(self);
         if let Err(error) =
             result.unwrap_or_else(|panic| Err(Error::internal(panic_message(&*panic))))
@@ -148,6 +123,30 @@ impl GpuProducer {
             drop(output.blocking_send(Err(error)));
         }
     }
+
+    fn run(&self, runtime: Handle, output: mpsc::Sender<Result<RecordBatch>>) -> Result<()> {
+        let (mut root, mut shared_builds) = (self.root.clone(), Vec::new());
+        null_aware::split(&mut root, &mut shared_builds);
+        let run = Run {
+            shared_builds,
+            gpu: device_of(&self.statement)?,
+            statement: &self.statement,
+            host_inputs: &self.host_inputs,
+            runtime,
+            output,
+            translator: Translator::new(TextBounds::within(&self.root, &self.statement)),
+            deferred: Mutex::default(),
+            failure: OnceLock::new(),
+            overdraft_bytes: self.overdraft_bytes.into(),
+            culprit: &self.culprit,
+        };
+        // The next attempt is sized by what is free.
+        run.download(&root).inspect_err(|_| drop(run.gpu.device.wait_for_work()))
+    }
+}
+
+fn device_of(statement: &Statement) -> Result<&Arc<Gpu>> {
+    statement.gpu.as_ref().ok_or_else(|| Error::internal("a GPU node has no device"))
 }
 
 fn worker() -> thread::Builder {
@@ -165,6 +164,15 @@ impl Run<'_> {
 
     fn counters(&self, node: &Node, stage: monitor::Stage) -> Arc<Counters> {
         self.statement.nodes.counters(node.id, stage)
+    }
+
+    fn allocate(&self, name: &str, words: u64) -> Result<Memory> {
+        Ok(self.gpu.allocate(name, words, self.overdraft_bytes.load(Relaxed))?)
+    }
+
+    /// If `result` is a failure, and the first, it is that of the node with these `counters`.
+    fn blame<T>(&self, counters: &Arc<Counters>, result: Result<T>) -> Result<T> {
+        result.inspect_err(|_| drop(self.culprit.set(counters.clone())))
     }
 
     fn check_wanted(&self) -> Result<()> {
@@ -189,6 +197,7 @@ impl Run<'_> {
         if node.device == Device::Cpu {
             return Ok(Pipeline::new(Source::Host(node)));
         }
+        let counters = || self.counters(node, monitor::Stage::Main);
         let stage = match &node.op {
             Op::Scan(scan) => return Ok(Pipeline::new(Source::Device(self.scan(node, scan)?))),
             Op::Reduce(reduce) => {
@@ -197,15 +206,16 @@ impl Run<'_> {
             // Placement gives the GPU no consumer that needs the runs merged.
             Op::Sort { keys, limit } => {
                 let (columns, mut runs) = (self.translator.fields(&node.output), Vec::new());
-                self.sort(node, (keys, *limit), &columns, &mut |run, _| {
+                let sorted = self.sort(node, (keys, *limit), &columns, &mut |run, _| {
                     runs.push(run);
                     Ok(())
-                })?;
+                });
+                self.blame(&counters(), sorted)?;
                 return Ok(Pipeline::new(Source::Device(runs)));
             }
             Op::Join(join) => return self.join(node, join),
             Op::Shared { id, .. } => return self.shared_build(*id),
-            Op::Window(window) => return self.window(node, window),
+            Op::Window(window) => return self.blame(&counters(), self.window(node, window)),
             Op::Rechunk => Stage { compacts: true, ..self.main_stage(node, Step::new("Rechunk")) },
             Op::Filter(conditions) => {
                 let conditions = conditions.iter().map(|test| self.translator.expr(test));

@@ -1,17 +1,22 @@
 //! A scan: a part for each run of rows that lies in one slab of every column, less the chunks
-//! that were skipped.
+//! that were skipped. While kernels read one part, a thread brings the next to the device.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread::JoinHandle;
 
 use hashbrown::HashMap;
+use parking_lot::Mutex;
 use penstock_shaders::layout::Slab;
 use penstock_shaders::{Class, Expr, Field, Op, Step};
 use penstock_storage::{Chunk, ChunkId, ColumnId};
 
-use super::Run;
 use super::feed::{Booking, Stage};
 use super::part::{Origin, Part, Span};
-use crate::gpu::columns::{ColumnScan, Segment, Segments, Wanted};
+use super::{Run, device_of, worker};
+use crate::exec::Statement;
+use crate::gpu::columns::{ColumnScan, Held, Segment, Segments, Wanted};
+use crate::gpu::device::Allocation;
 use crate::monitor::Counters;
 use crate::monitor::Stage::{Decompress, Main, Read, UploadColumns};
 use crate::plan::{Node, Scan, ScanSource};
@@ -25,6 +30,21 @@ pub struct SegmentScan {
     table: Arc<TableScan>,
     /// Of the common cut, whose blocks the spans count.
     segment: Arc<Segment>,
+    /// The rows of the part after this one.
+    next: Option<Arc<[Span]>>,
+    ahead: Arc<Mutex<Option<Lookahead>>>,
+}
+
+/// The upload of a part that kernels have yet to come to. Dropping it waits for its end.
+struct Lookahead {
+    position: u64,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Drop for Lookahead {
+    fn drop(&mut self) {
+        drop(self.thread.take().map(JoinHandle::join));
+    }
 }
 
 struct TableScan {
@@ -42,6 +62,7 @@ struct StoredColumn {
     id: ColumnId,
     segments: Segments,
     dictionary: Option<Arc<ColumnDictionary>>,
+    held: Held,
 }
 
 fn segment_of(segments: &[Arc<Segment>], row_id: u64) -> &Arc<Segment> {
@@ -63,7 +84,7 @@ impl Run<'_> {
                 }
             };
             let segments = cut(matches!(field.class, Class::Text(_)).then_some(id));
-            Ok(Some(StoredColumn { id, segments, dictionary }))
+            Ok(Some(StoredColumn { id, segments, dictionary, held: Held::default() }))
         };
         let chunks = crate::table::scanned_chunks(table, &scan.chunks);
         let all_rows: u64 = chunks.iter().map(|placed| u64::from(placed.chunk.rows)).sum();
@@ -84,8 +105,8 @@ impl Run<'_> {
         ends.push(table.rows());
         ends.sort_unstable();
         ends.dedup();
-        let mut parts = Vec::new();
-        for &[start, end] in ends.array_windows() {
+        let (mut parts, ahead) = (Vec::<Part>::new(), Arc::default());
+        for &[start, end] in ends.array_windows().rev() {
             let segment = segment_of(&common, start);
             let extents = &segment.extents[segment.extent_of(start)..=segment.extent_of(end - 1)];
             let wanted = extents.iter().filter(|extent| shared.chunks.contains_key(&extent.chunk));
@@ -94,7 +115,13 @@ impl Run<'_> {
                 let rows = end.min(extent.first_row_id + u64::from(extent.rows)) - position;
                 Span { first_block: segment.block_of(position), rows, position }
             });
-            let scan = SegmentScan { table: shared.clone(), segment: segment.clone() };
+            let next = parts.last().map(|next| next.spans[..].into());
+            let scan = SegmentScan {
+                table: shared.clone(),
+                segment: segment.clone(),
+                next,
+                ahead: Arc::clone(&ahead),
+            };
             let mut part = Part {
                 origin: Origin::Segment(Arc::new(scan)),
                 spans: spans.collect(),
@@ -103,6 +130,7 @@ impl Run<'_> {
             part.share = part.rows() as f64 / all_rows as f64;
             parts.extend((part.rows() > 0).then_some(part));
         }
+        parts.reverse();
         Ok(parts)
     }
 }
@@ -124,33 +152,87 @@ impl SegmentScan {
     /// The stage that decodes `spans`, once their columns are on the device.
     pub(super) fn open(&self, run: &Run, spans: &[Span]) -> Result<Stage> {
         let table = &*self.table;
-        let mut step = Step::new(&table.title);
+        let (mut step, mut size_bytes) = (Step::new(&table.title), 0);
+        let overdraft_bytes = run.overdraft_bytes.load(Relaxed);
+        drop(self.ahead.lock().take_if(|ahead| ahead.position <= spans[0].position));
         for (field, column) in table.output.iter().zip(&table.columns) {
             let op = match column {
-                Some(column) => Op::Decode(self.slab(run, &field.name, column, spans)?),
+                Some(column) => {
+                    let slab =
+                        table.slab(run.statement, (field, column), spans, Some(overdraft_bytes))?;
+                    size_bytes += Allocation::of(&slab.memory).size_bytes();
+                    Op::Decode(slab)
+                }
                 None => Op::Position,
             };
             let mut value = Expr::new(op, [], field.class);
             value.nullable &= field.nullable;
             step.defines.push((field.clone(), value));
         }
+        if size_bytes <= run.gpu.room_bytes() / 2 {
+            self.look_ahead(run);
+        }
         let booking =
             Booking { emits: table.counters.to_vec(), ..Booking::within(&table.counters[3]) };
         Ok(Stage { booking, ..Stage::new(step, table.output.clone(), table.estimated_rows) })
     }
 
-    fn slab(&self, run: &Run, name: &str, column: &StoredColumn, spans: &[Span]) -> Result<Slab> {
+    /// Starts to upload the next part, unless that is under way or needless.
+    fn look_ahead(&self, run: &Run) {
+        let mut ahead = self.ahead.lock();
+        let Some(spans) = self.next.clone().filter(|_| ahead.is_none()) else { return };
+        let (table, statement, position) =
+            (self.table.clone(), run.statement.clone(), spans[0].position);
+        let is_resident = table.columns.iter().flatten().all(|column| {
+            let segment = std::slice::from_ref(segment_of(&column.segments, position));
+            run.gpu.columns.is_resident(segment, column.id)
+        });
+        // What fails here is tried again, and reported, when the kernels come to it.
+        let upload = move || {
+            let stored = table.output.iter().zip(&table.columns);
+            let mut stored = stored.filter_map(|(field, column)| Some((field, column.as_ref()?)));
+            drop(
+                stored
+                    .try_for_each(|column| table.slab(&statement, column, &spans, None).map(drop)),
+            );
+        };
+        let thread = (!is_resident).then(|| worker().spawn(upload).ok()).flatten();
+        *ahead = Some(Lookahead { position, thread });
+    }
+}
+
+impl TableScan {
+    /// `overdraft_bytes` is given if kernels wait for the slab.
+    fn slab(
+        &self,
+        statement: &Statement,
+        (field, column): (&Field, &StoredColumn),
+        spans: &[Span],
+        overdraft_bytes: Option<u64>,
+    ) -> Result<Slab> {
         let segment = segment_of(&column.segments, spans[0].position);
         let wanted = |span: &Span| {
             let index = segment.extent_of(span.position);
-            Wanted { index, chunk: self.table.chunks[&segment.extents[index].chunk].clone() }
+            Wanted { index, chunk: self.chunks[&segment.extents[index].chunk].clone() }
         };
-        let [read, decompress, upload, _] = &self.table.counters;
-        let (dictionary, statement) = (column.dictionary.as_deref(), run.statement);
-        let scan =
-            ColumnScan { name, column: column.id, dictionary, statement, read, decompress, upload };
-        let mut slab =
-            scan.slab(run.gpu, segment, &spans.iter().map(wanted).collect::<Vec<_>>())?;
+        let [read, decompress, upload, _] = &self.counters;
+        let scan = ColumnScan {
+            name: &field.name,
+            column: column.id,
+            dictionary: column.dictionary.as_deref(),
+            statement,
+            overdraft_bytes: overdraft_bytes.unwrap_or(0),
+            held: &column.held,
+            is_ahead: overdraft_bytes.is_none(),
+            read,
+            decompress,
+            upload,
+        };
+        let mut slab = scan.slab(
+            device_of(statement)?,
+            segment,
+            &spans.iter().map(wanted).collect::<Vec<_>>(),
+        )?;
         if let Some(heap) = &mut slab.heap {
             heap.block_shift =
                 segment.block_of(spans[0].position).wrapping_sub(spans[0].first_block);

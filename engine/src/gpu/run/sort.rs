@@ -137,7 +137,7 @@ impl Sorter {
         pipeline: &Pipeline,
         emit: &mut dyn FnMut(Sorted, bool) -> Result<()>,
     ) -> Result<()> {
-        let max_rows = run.limits().max_sorted_rows(self.stride());
+        let max_rows = run.limits().max_sorted_rows(self.stride(), run.gpu.room_bytes());
         let (mut held, mut held_rows, mut is_only) = (Vec::new(), 0, true);
         let mut take = |batch: Rows| {
             held_rows += u64::from(batch.count);
@@ -176,7 +176,7 @@ impl Sorter {
     /// Orders the first `keep` of `rows`.
     fn first(&self, run: &Run, rows: Rows, keep: u32) -> Result<Sorted> {
         let sort = self.sort_of(&rows);
-        let (dispatches, order) = sort.merge(keep, &run.gpu.allocate("order", sort.order_words())?);
+        let (dispatches, order) = sort.merge(keep, &run.allocate("order", sort.order_words())?);
         run.defer(run.launch_kernels(dispatches, None, &self.counters)?);
         Ok(Sorted { rows, order })
     }
@@ -190,13 +190,11 @@ impl Sorter {
         let uneven = run.zeroed("uneven", words, &self.counters)?;
         let read = Command::Read { from: uneven.clone(), word: 0, words };
         let survey = run.launch_kernels(vec![sort.survey(&uneven)], Some(read), &self.counters)?;
-        let entries = || run.gpu.allocate("order", sort.order_words());
+        let entries = || run.allocate("order", sort.order_words());
         let memory = RadixMemory {
             entries: [entries()?, entries()?],
-            counts: run.gpu.allocate("counts", sort.digit_counts().into())?,
-            totals: run
-                .gpu
-                .allocate("totals", PrefixSum::totals_words(sort.digit_counts()).into())?,
+            counts: run.allocate("counts", sort.digit_counts().into())?,
+            totals: run.allocate("totals", PrefixSum::totals_words(sort.digit_counts()).into())?,
         };
         let survey = run.finish(survey)?;
         survey.check()?;
@@ -230,7 +228,7 @@ impl Sorter {
             return Ok(batches.remove(0));
         }
         let (count, stride) = (batches.iter().map(|rows| rows.count).sum(), self.stride());
-        let memory = run.gpu.allocate("rows", u64::from(count) * stride)?;
+        let memory = run.allocate("rows", u64::from(count) * stride)?;
         let mut end = 0;
         let copy = |rows: &Rows| {
             let (from, words) = (rows.memory.clone(), u64::from(rows.count) * stride);

@@ -4,6 +4,7 @@
 //! adds rows) come back in the order they went in.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use datafusion::arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, make_array};
@@ -11,6 +12,7 @@ use datafusion::arrow::array::{ArrayData, AsArray, StringViewBuilder};
 use datafusion::arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use futures::StreamExt;
+use penstock_shaders::abi::BLOCK_ROWS;
 use penstock_shaders::layout::{Column, RowLayout};
 use penstock_shaders::{Class, Expr, Field, Op, Step};
 use tokio::sync::mpsc;
@@ -29,8 +31,8 @@ use crate::{Error, Result, exec};
 
 /// Enough rows to fill a card; more would only delay the first kernel.
 const UPLOAD_ROWS: u64 = 1 << 20;
-/// Bounds the host memory that one batch from the device takes.
-const DOWNLOAD_WORDS: u64 = 64 << 20;
+/// Bounds the host memory that one batch takes.
+const MAX_HOST_WORDS: u64 = 64 << 20;
 const READ_WORDS: u64 = 2 << 20;
 const HEAD_WORDS: u64 = 4096;
 const BATCH_ROWS: usize = 1 << 15;
@@ -45,9 +47,12 @@ impl Run<'_> {
     ) -> Result<()> {
         let layout = Arc::new(RowLayout::new(&self.translator.fields(&node.output)));
         let stride = layout.stride as usize;
-        let max_rows =
-            self.batch_rows(layout.stride).min(max_rows.unwrap_or(u64::MAX)).min(UPLOAD_ROWS)
-                as usize;
+        let max_rows = self
+            .batch_rows(layout.stride)
+            .min(max_rows.unwrap_or(u64::MAX))
+            .min(UPLOAD_ROWS)
+            .min(self.host_rows(layout.stride)) as usize;
+        let mut reservation = self.statement.memory.reservation();
         let counters = self.counters(node, Upload);
         let producer = &self.host_inputs[&node.id];
         let (sender, mut encoded) = mpsc::channel(2 * producer.partitions().max(1));
@@ -72,7 +77,7 @@ impl Run<'_> {
         drop(sender);
 
         let mut send = |words: &[u32], count: usize| {
-            let memory = self.gpu.allocate("rows", words.len() as u64)?;
+            let memory = self.allocate("rows", words.len() as u64)?;
             let started = Instant::now();
             for ticket in self.gpu.device.upload(&memory, 0, words)? {
                 ticket.wait()?;
@@ -103,6 +108,7 @@ impl Run<'_> {
             let Some((words, rows)) = next.transpose()? else { break };
             pending.extend(words);
             pending_rows += rows;
+            reservation.resize(4 * pending.capacity() as u64)?;
             while pending_rows >= max_rows {
                 send(&pending[..max_rows * stride], max_rows)?;
                 pending.drain(..max_rows * stride);
@@ -116,6 +122,12 @@ impl Run<'_> {
         if pending_rows > 0 { send(&pending, pending_rows) } else { Ok(()) }
     }
 
+    /// The most rows of `stride` words that the host should hold a copy of.
+    fn host_rows(&self, stride: u32) -> u64 {
+        let words = (self.statement.memory.room_bytes() / 4 / 4).min(MAX_HOST_WORDS);
+        (words / u64::from(stride.max(1))).max(BLOCK_ROWS.into())
+    }
+
     /// Runs `root` and sends its rows to the reader.
     pub(super) fn download(&self, root: &Node) -> Result<()> {
         match &root.op {
@@ -126,6 +138,7 @@ impl Run<'_> {
     }
 
     pub(super) fn send(&self, batch: RecordBatch) -> Result<()> {
+        self.overdraft_bytes.store(u64::MAX, Relaxed);
         self.output.blocking_send(Ok(batch)).map_err(|_| Error::Cancelled)
     }
 
@@ -147,7 +160,7 @@ impl Run<'_> {
             .map(|fields| fields.iter().map(|field| field.class.words() + 1).sum())
             .max()
             .unwrap_or(0);
-        let max_rows = self.batch_rows(widest).min(DOWNLOAD_WORDS / u64::from(widest.max(1)));
+        let max_rows = self.batch_rows(widest).min(self.host_rows(widest));
 
         let (schema, counters) = (shape.schema(), self.counters(root, Download));
         let mut convert =
@@ -166,6 +179,9 @@ impl Run<'_> {
         counters: &Counters,
         consume: &mut dyn FnMut(RecordBatch) -> Result<()>,
     ) -> Result<()> {
+        // Each row has a word for its place in the order, too.
+        let copy_bytes = 4 * u64::from(rows.count) * u64::from(rows.layout.stride + 1);
+        let _reservation = self.statement.memory.reserve(copy_bytes)?;
         let words = counters.timed(|| self.read(&mut rows))?;
         counters.add_moved(size_of_val(&words[..]) as u64);
         let (columns, stride) = (&rows.layout.columns, rows.layout.stride as usize);

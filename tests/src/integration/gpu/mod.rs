@@ -3,11 +3,13 @@
 mod aggregates;
 mod arithmetic;
 mod columns;
+mod faults;
 mod floats;
 mod kernels;
 mod operators;
 mod scheduling;
 mod sorts;
+mod spooling;
 mod text;
 mod windows;
 
@@ -33,6 +35,9 @@ const FALLBACKS: [&str; 9] = [
     "CpuWindow",
     "CpuWindowRanking",
 ];
+
+/// The comment of a scan that feeds a node in parts.
+const HOST_SCAN: &str = "on the CPU: the host reads its rows";
 
 /// One database, with a connection for each device.
 struct Pair {
@@ -63,7 +68,9 @@ impl Pair {
     fn on_gpu(&mut self, sql: &str) -> Vec<String> {
         let found = rows(&mut self.gpu, sql).unwrap_or_else(|error| panic!("{sql}: {error}"));
         let nodes = self.nodes();
-        let fell_back = nodes.iter().any(|node| FALLBACKS.contains(&node[0].as_str()));
+        let gave_up = |comment: &str| comment.replace(HOST_SCAN, "").contains("on the CPU");
+        let fell_back =
+            nodes.iter().any(|node| FALLBACKS.contains(&node[0].as_str()) || gave_up(&node[2]));
         assert!(!fell_back, "{sql} fell back: {nodes:?}");
         found
     }
@@ -115,6 +122,15 @@ impl Pair {
         let nodes = self.nodes();
         let found = nodes.iter().find(|node| node[0] == node_type);
         found.unwrap_or_else(|| panic!("no {node_type} in {nodes:?}")).clone()
+    }
+
+    /// The type and the rows of each node of the GPU's last statement.
+    fn counts(&mut self) -> Vec<[String; 2]> {
+        self.nodes().into_iter().map(|[node_type, rows, _]| [node_type, rows]).collect()
+    }
+
+    fn says(&mut self, words: &str) -> bool {
+        self.nodes().iter().any(|node| node[2].contains(words))
     }
 
     fn statistics(&self) -> GpuStatistics {

@@ -75,21 +75,6 @@ fn only_rows_that_reach_an_operation_fail() {
 }
 
 #[test]
-fn what_cannot_fit_is_an_error_and_the_next_statement_works() {
-    let mut pair = shop(SMALL_DEVICE);
-    let many_groups =
-        "SELECT i * 1000003, count(*) FROM generate_series(1, 2000000) AS g(i) GROUP BY 1";
-    let failed = rows(&mut pair.gpu, many_groups);
-    assert!(matches!(failed, Err(Error::Gpu(GpuError::TooLarge { .. }))), "{:?}", failed.err());
-    pair.agree(&report(50, "1, 2"));
-
-    let mut pair = shop(&[("gpuMemoryGB", "0.01")]);
-    let failed = rows(&mut pair.gpu, many_groups);
-    assert!(matches!(failed, Err(Error::Gpu(GpuError::OverBudget { .. }))), "{:?}", failed.err());
-    pair.agree(&report(50, "1, 2"));
-}
-
-#[test]
 fn a_statement_stops_when_cancelled_or_dropped() {
     let mut pair = shop(&[]);
     let endless = "SELECT a.amount + b.amount FROM sales a, sales b";

@@ -63,7 +63,7 @@ impl Builder<'_> {
         };
         run.defer(run.prefix_sum(&sum, &self.counters)?);
 
-        let list = run.gpu.allocate("places", (rows + 1).into())?;
+        let list = run.allocate("places", (rows + 1).into())?;
         let places = Places { bitmap, ranks_word, list };
         let mut step = Step::new("List the places");
         step.conditions.push(Expr::new(
@@ -118,7 +118,7 @@ impl Builder<'_> {
         let mut step = Step::new("Copy a column in order");
         let value = value(self.value_at(&mut step, column, position())?);
         let memory =
-            self.run.gpu.allocate("items", u64::from(count) * u64::from(value.class.words()))?;
+            self.run.allocate("items", u64::from(count) * u64::from(value.class.words()))?;
         self.pass(step, self.rows(), &store(&memory, plus(&position(), number(first)), value))?;
         Ok(memory)
     }
