@@ -13,7 +13,7 @@ use hashbrown::HashMap;
 use parking_lot::{Condvar, Mutex};
 use penstock_storage::{Error::Conflict, Snapshot, TableId};
 use rayon::prelude::*;
-use tokio::sync::{OwnedRwLockReadGuard, RwLock};
+use tokio::sync::{OwnedRwLockReadGuard, RwLock, RwLockWriteGuard};
 
 use super::database::Shared;
 use super::job::Job;
@@ -156,22 +156,15 @@ impl Job {
 
     /// Returns whether there may be more to do.
     async fn keep_up_once(&self, table: TableId, chore: Chore) -> Result<bool> {
+        // A transaction that stays open would make the work a waste.
+        drop(self.alone().await?);
         let mut transaction = self.store().begin(&[])?;
         if transaction.view().table_by_id(table).is_none()
             || !self.rewrite_some(table, chore, &mut transaction).await?
         {
             return Ok(false);
         }
-        let deadline = Instant::now() + PATIENCE;
-        // Queueing for the lock would make new transactions wait behind old ones.
-        let _alone = loop {
-            match self.shared.upkeep.rows.try_write() {
-                Ok(alone) => break alone,
-                Err(_) if Instant::now() > deadline => return Err(Error::UpkeepMustWait),
-                Err(_) => tokio::time::sleep(Duration::from_millis(2)).await,
-            }
-            self.cancellation.check()?;
-        };
+        let _alone = self.alone().await?;
         match self.quietly().commit(&transaction).await {
             Err(Error::Storage(error))
                 if matches!(*error, Conflict { .. }) && chore == Chore::Due =>
@@ -187,6 +180,19 @@ impl Job {
                 Ok(true)
             }
             committed => committed.map(|()| true),
+        }
+    }
+
+    /// Queueing for the lock would make new transactions wait behind old ones.
+    async fn alone(&self) -> Result<RwLockWriteGuard<'_, ()>> {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            match self.shared.upkeep.rows.try_write() {
+                Ok(alone) => return Ok(alone),
+                Err(_) if Instant::now() > deadline => return Err(Error::UpkeepMustWait),
+                Err(_) => tokio::time::sleep(Duration::from_millis(2)).await,
+            }
+            self.cancellation.check()?;
         }
     }
 

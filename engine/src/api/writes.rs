@@ -135,10 +135,8 @@ impl Job {
         let (mut chunks, mut inserted_rows) = (Vec::new(), 0);
         for Step { plan, adds, removes } in steps {
             let mut destination = Destination { adds, ..Destination::new(&table)? };
-            match removes {
-                true => destination.removal = Some(removal.clone()),
-                false => destination.identities = identities.clone(),
-            }
+            destination.removal = removes.then(|| removal.clone());
+            destination.identities = identities.clone();
             let own = self.chunks(plan, &snapshot, destination, Box::new(exec::lower)).await?;
             inserted_rows += if removes { 0 } else { rows_in(&own) };
             chunks.extend(own);

@@ -13,6 +13,7 @@ use datafusion::physical_expr::aggregate::{AggregateExprBuilder, AggregateFuncti
 use datafusion::physical_expr::expressions::{Column, Literal};
 use datafusion::physical_expr::{GroupsAccumulatorAdapter, PhysicalExpr, PhysicalSortExpr};
 
+use super::covariance::{self, Covariance};
 use super::{call, library};
 use crate::exec::carrier;
 use crate::plan::{Aggregate, AggregateFunction, Class, Expr};
@@ -78,7 +79,8 @@ impl Hosted {
             classes: aggregate.args.iter().map(Expr::class).collect(),
             inputs: args[..read].iter().map(|arg| arg.data_type.clone()).collect(),
             filtered: *filtered,
-            state_columns: state.len(),
+            state_columns: Covariance::named(name)
+                .map_or(state.len(), |_| covariance::STATE_COLUMNS),
             keeps_rows: name == "string_agg"
                 || state.iter().any(|field| field.data_type().is_nested()),
             result: (aggregate.result.data_type.clone(), aggregate.result.class()),
@@ -95,6 +97,9 @@ impl Hosted {
     }
 
     pub fn start(&self) -> Result<Box<dyn GroupsAccumulator>> {
+        if let Some(ours) = Covariance::named(self.function.name()) {
+            return Ok(Box::new(ours));
+        }
         if self.function.groups_accumulator_supported() {
             return Ok(self.function.create_groups_accumulator()?);
         }

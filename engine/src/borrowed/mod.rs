@@ -4,6 +4,7 @@
 pub mod aggregate;
 pub mod call;
 pub mod cast;
+mod covariance;
 pub mod library;
 pub mod messages;
 mod moments;

@@ -10,7 +10,7 @@ use datafusion::sql::sqlparser::ast::{self, Expr, visit_expressions};
 use penstock_storage::{Change, DefinitionKind as Kind, DefinitionName};
 
 use super::statements::schemas::{self, PUBLIC};
-use super::syntax::{cast, has_subquery, lone_call, substitute};
+use super::syntax::{cast, draws, has_subquery, lone_call, substitute};
 use super::type_names::column_type;
 use super::{Binder, Command, intrinsics, names, parse, respell};
 use crate::borrowed::library::LIBRARY;
@@ -21,6 +21,8 @@ use crate::{Error, Result};
 const MAX_DEPTH: usize = 64;
 /// Expressions in one call of a function, once its arguments stand wherever it names them.
 const MAX_EXPANSION: usize = 100_000;
+
+const PIN: &str = "\n-- Its columns stand for ";
 
 /// Functions and saved queries belong to the database, and are kept under its first schema.
 pub fn named(binder: Binder, kind: Kind, name: &str) -> DefinitionName {
@@ -56,7 +58,7 @@ pub fn text<'a>(binder: Binder<'a>, name: DefinitionName) -> Result<&'a str> {
 }
 
 pub fn view_text<'a>(binder: Binder<'a>, view: &TableRef) -> Result<&'a str> {
-    text(binder, view_name(view))
+    Ok(text(binder, view_name(view))?.split(PIN).next().unwrap_or_default())
 }
 
 pub fn drop_all(binder: Binder, names: Vec<DefinitionName>, if_exists: bool) -> Command {
@@ -87,29 +89,50 @@ pub fn create_view(
     if view.if_not_exists && binder.snapshot.definition(&name).is_some() {
         return Ok(Command::Change(Vec::new()));
     }
-    binder.typed(view_plan(binder, view)?, None)?;
-    define(binder, name, sql, replaces)
+    let (plan, renamed) = view_plan(binder, view)?;
+    binder.typed(plan, None)?;
+    define(binder, name, &format!("{sql}{}", pin(&renamed)), replaces)
 }
 
 pub fn view(binder: Binder, name: &TableRef) -> Result<Option<LogicalPlan>> {
-    match binder.snapshot.definition(&view_name(name)).map(parse::statement).transpose()? {
+    let text = binder.snapshot.definition(&view_name(name));
+    match text.map(parse::statement).transpose()? {
         Some(_) if binder.defining == Some(name) => {
             Err(Error::invalid(format!("view \"{}\" would read itself", name.name)))
         }
         Some(ast::Statement::CreateView(view)) => {
-            view_plan(Binder { database: schemas::split(&name.schema).0, ..deeper(binder)? }, view)
-                .map(Some)
+            let binder = Binder { database: schemas::split(&name.schema).0, ..deeper(binder)? };
+            let (plan, renamed) = view_plan(binder, view)?;
+            let is_pinned = |text: &&str| !renamed.is_empty() && text.contains(PIN);
+            if text.filter(is_pinned).is_some_and(|text| !text.ends_with(&pin(&renamed))) {
+                return Err(Error::invalid(format!(
+                    "the columns that view \"{}\" renames have changed; create it again",
+                    name.name
+                )));
+            }
+            Ok(Some(plan))
         }
         _ => Ok(None),
     }
 }
 
-fn view_plan(binder: Binder, view: ast::CreateView) -> Result<LogicalPlan> {
+/// A view's own column names go by position, and `*` may come to mean other columns. So the names
+/// that they stood for are kept in a comment after its text.
+fn pin(renamed: &[String]) -> String {
+    let names = serde_json::Value::from(renamed);
+    if renamed.is_empty() { String::new() } else { format!("{PIN}{names}") }
+}
+
+/// Also returns the columns that the view renames, if it has a `*`.
+fn view_plan(binder: Binder, view: ast::CreateView) -> Result<(LogicalPlan, Vec<String>)> {
+    let has_star = view.query.to_string().contains('*');
     let plan = binder.logical(view.query)?;
     let columns = plan.schema().columns();
     if view.columns.len() > columns.len() {
         return Err(Error::invalid("the view names more columns than its query has"));
     }
+    let pinned = columns[..view.columns.len()].iter().filter(|_| has_star);
+    let pinned = pinned.map(|column| names::shown(&column.name)).collect();
     let mut taken = hashbrown::HashSet::new();
     let mut renamed = Vec::new();
     for (position, column) in columns.into_iter().enumerate() {
@@ -122,7 +145,7 @@ fn view_plan(binder: Binder, view: ast::CreateView) -> Result<LogicalPlan> {
         }
         renamed.push(datafusion::logical_expr::Expr::Column(column).alias(name));
     }
-    Ok(LogicalPlanBuilder::from(plan).project(renamed)?.build()?)
+    Ok((LogicalPlanBuilder::from(plan).project(renamed)?.build()?, pinned))
 }
 
 pub fn simple_name(written: &ast::ObjectName) -> Result<String> {
@@ -208,6 +231,21 @@ fn expand(binder: Binder, function: ast::CreateFunction, args: Vec<Expr>) -> Res
         .zip(parameters)
         .map(|(arg, parameter)| cast(arg, parameter.data_type))
         .collect();
+    for position in (0..typed.len()).filter(|position| draws(&typed[*position])) {
+        let (mut trial, mut uses) = (body.clone(), 0);
+        let marker =
+            |own| Expr::value(ast::Value::Placeholder(format!("argument {}", own == position)));
+        substitute(&mut trial, &names, &(0..typed.len()).map(marker).collect::<Vec<_>>());
+        let _ = visit_expressions(&trial, |part| {
+            uses += usize::from(*part == marker(position));
+            ControlFlow::<()>::Continue(())
+        });
+        if uses > 1 {
+            return Err(Error::unsupported(
+                "a random argument to a function that uses it more than once",
+            ));
+        }
+    }
     substitute(&mut body, &names, &typed);
 
     let mut size = 0..MAX_EXPANSION;

@@ -9,6 +9,7 @@ mod definitions;
 mod intrinsics;
 pub mod names;
 mod parse;
+mod refusals;
 mod relations;
 mod respell;
 mod rewrite;
@@ -92,7 +93,7 @@ pub struct Binder<'a> {
 
 impl Binder<'_> {
     pub fn bind(self, sql: &str) -> Result<Command> {
-        statements::bind(self, sql)
+        statements::bind(self, sql).map_err(|error| refusals::named(error, sql))
     }
 
     /// The plan of `SELECT * FROM table`.

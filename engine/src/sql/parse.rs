@@ -35,7 +35,16 @@ pub fn query(sql: &str) -> Result<Box<Query>> {
 
 /// A query whose each `?` has become `$1`, `$2` and so on, and how many there were.
 pub fn query_with_parameters(sql: &str) -> Result<(Box<Query>, usize)> {
-    let (mut tokens, mut count) = (tokenize(sql)?, 0);
+    let (mut tokens, mut count) = (Vec::new(), 0);
+    for token in tokenize(sql)? {
+        match &token.token {
+            // The tokenizer takes `>?` for one operator.
+            Token::CustomBinaryOperator(signs) if signs.contains('?') => {
+                tokens.extend(tokenize(&signs.replace('?', " ? "))?)
+            }
+            _ => tokens.push(token),
+        }
+    }
     for token in tokens.iter_mut().filter(|token| token.token == Token::Question) {
         count += 1;
         token.token = Token::Placeholder(format!("${count}"));

@@ -2,6 +2,7 @@
 
 use std::ops::ControlFlow;
 
+use datafusion::logical_expr::Volatility;
 use datafusion::sql::sqlparser::ast::{
     self, Expr, Ident, VisitMut, VisitorMut, visit_expressions_mut,
 };
@@ -9,6 +10,7 @@ use datafusion::sql::sqlparser::ast::{
 use super::semantics::builtins::LABELLED;
 use super::statements::schemas;
 use super::{names, parse};
+use crate::borrowed::library::LIBRARY;
 use crate::plan::TableRef;
 use crate::{Error, Result};
 
@@ -229,6 +231,19 @@ pub fn call(name: &str, args: Vec<ast::Expr>) -> ast::Expr {
 pub fn has_subquery(tree: &impl ast::Visit) -> bool {
     let found = ast::visit_expressions(tree, |part| match part {
         Expr::Subquery(_) | Expr::Exists { .. } | Expr::InSubquery { .. } => ControlFlow::Break(()),
+        _ => ControlFlow::Continue(()),
+    });
+    found.is_break()
+}
+
+/// Whether it calls a function such as `random()`. Users' functions count once they are respelled.
+pub fn draws(tree: &impl ast::Visit) -> bool {
+    let is_volatile = |call: &ast::Function| {
+        let known = name_of(call).and_then(|name| LIBRARY.scalars.get(&name));
+        known.is_some_and(|known| known.signature().volatility == Volatility::Volatile)
+    };
+    let found = ast::visit_expressions(tree, |part| match part {
+        Expr::Function(call) if is_volatile(call) => ControlFlow::Break(()),
         _ => ControlFlow::Continue(()),
     });
     found.is_break()

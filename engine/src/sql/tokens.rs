@@ -10,6 +10,7 @@ use crate::plan::types::MAX_PRECISION;
 pub fn respell(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     put_distinct_before_top(&mut tokens);
     move_exclusions(&mut tokens);
+    enclose_inserted_query(&mut tokens);
     let mut respelled = Vec::with_capacity(tokens.len());
     // For each open parenthesis, whether it is that of ISCASTABLE.
     let mut open = Vec::new();
@@ -140,6 +141,30 @@ fn move_exclusions(tokens: &mut Vec<TokenWithSpan>) {
         moved.splice(at..at, marker.into_iter().map(|word| TokenWithSpan::new(word, token.span)));
     }
     *tokens = moved;
+}
+
+/// In `INSERT ... SELECT 1 ON CONFLICT`, the parser would take ON for an alias.
+fn enclose_inserted_query(tokens: &mut Vec<TokenWithSpan>) {
+    let (mut depth, mut is_insert, mut start) = (0, false, None);
+    for at in 0..tokens.len() {
+        depth += i32::from(tokens[at].token == Token::LParen)
+            - i32::from(tokens[at].token == Token::RParen);
+        match (keyword(&tokens[at]), start) {
+            _ if depth != 0 => {}
+            (Keyword::INSERT, _) => is_insert = true,
+            (Keyword::SELECT | Keyword::WITH, None) if is_insert => start = Some(at),
+            (Keyword::FROM | Keyword::UNION | Keyword::EXCEPT | Keyword::INTERSECT, None)
+                if is_insert =>
+            {
+                return;
+            }
+            (Keyword::CONFLICT, Some(start)) if keyword(&tokens[at - 1]) == Keyword::ON => {
+                tokens.insert(at - 1, TokenWithSpan::wrap(Token::RParen));
+                return tokens.insert(start, TokenWithSpan::wrap(Token::LParen));
+            }
+            _ => {}
+        }
+    }
 }
 
 /// Whether NUMERIC holds the literal exactly. Any other is a DOUBLE.

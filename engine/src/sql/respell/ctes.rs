@@ -2,13 +2,11 @@
 
 use std::ops::ControlFlow;
 
-use datafusion::logical_expr::Volatility;
-use datafusion::sql::sqlparser::ast::{self, Expr, SetExpr};
+use datafusion::sql::sqlparser::ast::{self, SetExpr};
 
 use super::Respell;
-use crate::borrowed::library::LIBRARY;
 use crate::sql::relations::RECURSIVE_TERM;
-use crate::sql::syntax::{alias, derived, enclose, name_of, quoted, select_all};
+use crate::sql::syntax::{alias, derived, draws, enclose, quoted, select_all};
 use crate::sql::{definitions, names, parse};
 use crate::{Error, Result};
 
@@ -100,22 +98,10 @@ impl Respell<'_> {
 
 /// A CTE is computed for each mention of it, unless the optimiser can share it.
 fn check_volatile_ctes(query: &ast::Query) -> Result<()> {
-    let find_draw = |part: &Expr| match part {
-        Expr::Function(call)
-            if name_of(call)
-                .and_then(|name| LIBRARY.scalars.get(&name))
-                .is_some_and(|known| known.signature().volatility == Volatility::Volatile) =>
-        {
-            ControlFlow::Break(())
-        }
-        _ => ControlFlow::Continue(()),
-    };
     let mut volatile: Vec<String> = Vec::new();
     for cte in query.with.iter().flat_map(|with| &with.cte_tables) {
         let name = names::identifier(&cte.alias.name);
-        if ast::visit_expressions(cte, find_draw).is_break()
-            || volatile.iter().any(|known| mentions(cte, known) > 0)
-        {
+        if draws(cte) || volatile.iter().any(|known| mentions(cte, known) > 0) {
             if mentions(query, &name) > 1 {
                 return Err(Error::unsupported(format!(
                     "reading \"{name}\", which draws random values, twice"

@@ -5,11 +5,12 @@ use datafusion::logical_expr::AggregateUDF;
 
 use super::arithmetic::QUOTIENT_SCALE;
 use super::cast::{canonical, cast};
-use super::compare::{by_length, from_key, key, normalized};
+use super::compare::{by_length, compare, from_key, key, normalized};
 use super::function::{coerce, fields};
 use crate::plan::types::{self, MAX_PRECISION, digits, power_of_ten};
 use crate::plan::{
-    Aggregate, AggregateFunction, Arithmetic, Class, Expr, ExprOp, Facts, Field, Range, Vars,
+    Aggregate, AggregateFunction, Arithmetic, Callee, Class, Comparison, Expr, ExprOp, Facts,
+    Field, Range, Value, Vars,
 };
 use crate::{Error, Result};
 
@@ -136,7 +137,35 @@ impl<'a> Aggregates<'a> {
         let argument = cast(argument, &DataType::Float64)?;
         let argument = if distinct { normalized(argument) } else { argument };
         let facts = self.facts_over(&argument, None);
-        Ok(self.add(AggregateFunction::Sum, vec![argument], distinct, DataType::Float64, facts))
+        // Only an infinite or NaN value may make the sum so.
+        let is_special = |value: &Expr| {
+            let beyond = |comparison, bound: f64| {
+                compare(
+                    comparison,
+                    value.clone(),
+                    Expr::literal(Value::float(bound), DataType::Float64),
+                )
+            };
+            Ok::<_, Error>(Expr::any_of([
+                beyond(Comparison::Greater, f64::MAX)?,
+                beyond(Comparison::Less, f64::MIN)?,
+            ]))
+        };
+        let flag = key(is_special(&argument)?);
+        let flag_facts = self.facts_over(&flag, flag.facts.range);
+        let has_special =
+            self.add(AggregateFunction::Max, vec![flag], false, DataType::Int32, flag_facts);
+        let sum =
+            self.add(AggregateFunction::Sum, vec![argument], distinct, DataType::Float64, facts);
+        let has_overflowed = Expr::all_of([
+            is_special(&sum)?,
+            has_special.compare(Comparison::Equal, Expr::integer(0)),
+        ]);
+        let failure = Callee::Fail(Error::overflow(&DataType::Float64).to_string());
+        Ok(Expr::case(
+            [(has_overflowed, Expr::new(ExprOp::Call(failure), Vec::new(), DataType::Float64))],
+            sum,
+        ))
     }
 
     pub(super) fn average(&mut self, argument: Expr, distinct: bool) -> Result<Expr> {

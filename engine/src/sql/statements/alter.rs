@@ -183,6 +183,9 @@ pub fn create_index(binder: Binder, reader: &mut Reader, is_unique: bool) -> Res
     let methods = ["USING BTREE", "USING HASH", "USING BRIN", "USING BLOOM"];
     let (_, columns, _) =
         (reader.eat_any(&methods), reader.column_names()?, reader.eat_any(&methods));
+    if reader.sees("WHERE") {
+        return Err(Error::unsupported("a partial index"));
+    }
     reader.end()?;
     let mut draft = Draft::of(table)?;
     if if_not_exists && draft.options.keys.iter().any(|key| Some(&key.name) == name.as_ref()) {

@@ -118,7 +118,7 @@ impl Subject {
             if assignments.is_some() { self.table.columns.clone() } else { Vec::new() };
         let mut values: Vec<Expr> =
             columns.iter().map(|column| self.column(&column.name)).collect();
-        let (names, assigned) = flattened(assignments.unwrap_or_default())?;
+        let (names, assigned) = flattened(assignments.unwrap_or_default(), &self.alias)?;
         for (position, value) in column_positions(&self.table, &names)?.into_iter().zip(assigned) {
             values[position] = if is_default(&value) { self.default(position)? } else { value };
         }
@@ -171,7 +171,7 @@ pub fn is_default(value: &Expr) -> bool {
     matches!(value, Expr::Identifier(word) if word.quote_style.is_none() && identifier(word) == "default")
 }
 
-fn flattened(assignments: &[ast::Assignment]) -> Result<(Vec<String>, Vec<Expr>)> {
+fn flattened(assignments: &[ast::Assignment], table: &Ident) -> Result<(Vec<String>, Vec<Expr>)> {
     let (mut names, mut values) = (Vec::new(), Vec::new());
     for ast::Assignment { target, value } in assignments {
         let (own_names, own_values) = match (target, value) {
@@ -189,10 +189,19 @@ fn flattened(assignments: &[ast::Assignment]) -> Result<(Vec<String>, Vec<Expr>)
                 ));
             }
         };
-        // SQream lets a column have its table in front.
-        let last =
-            |name: &ast::ObjectName| name.0.last().and_then(|part| part.as_ident()).map(identifier);
-        names.extend(own_names.iter().map(|name| last(name).unwrap_or_default()));
+        for name in own_names {
+            let parts: Vec<String> =
+                name.0.iter().filter_map(|part| part.as_ident()).map(identifier).collect();
+            match &parts[..] {
+                [column] => names.push(column.clone()),
+                [own, column] if *own == identifier(table) => names.push(column.clone()),
+                _ => {
+                    return Err(Error::invalid(format!(
+                        "{name} is not a column of {table}, which is being changed"
+                    )));
+                }
+            }
+        }
         values.extend_from_slice(own_values);
     }
     Ok((names, values))

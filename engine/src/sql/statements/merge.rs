@@ -14,7 +14,7 @@ use super::tables;
 use crate::plan::TableRef;
 use crate::sql::catalog::ROW_ID;
 use crate::sql::names::identifier;
-use crate::sql::{Binder, Command, definitions, syntax};
+use crate::sql::{Binder, Command, definitions, respell, syntax};
 use crate::table::{Key, Options};
 use crate::{Error, Result};
 
@@ -59,11 +59,33 @@ pub fn merge(binder: Binder, merge: ast::Merge, with: Option<ast::With>) -> Resu
     refuse_clauses("MERGE", &[("RETURNING", merge.output.is_some())])?;
     let subject = Subject::of(binder, merge.table, with)?;
     let (on, clauses) = (*merge.on, merge.clauses);
+    let mut conditions: Vec<Expr> =
+        clauses.iter().filter_map(|it| it.predicate.clone()).chain([on.clone()]).collect();
+    respell::respell(binder, &mut conditions)?;
+    refuse_clauses(
+        "MERGE",
+        &[(
+            "a random condition and several WHEN clauses",
+            clauses.len() > 1 && syntax::draws(&conditions),
+        )],
+    )?;
     let alias = match &merge.source {
-        ast::TableFactor::Derived { alias: Some(alias), .. } if clauses.len() > 1 => {
-            alias.name.clone()
+        _ if clauses.len() == 1 => None,
+        ast::TableFactor::Table { name, args: None, .. }
+            if subject.with.is_none()
+                && binder.stored_table(&super::table_name(binder, name.clone())?).is_ok() =>
+        {
+            None
         }
-        _ => return Ok(Command::Write(steps(binder, subject, &merge.source, &on, &clauses)?)),
+        ast::TableFactor::Derived { alias: Some(alias), .. }
+        | ast::TableFactor::Table { alias: Some(alias), .. } => Some(alias.name.clone()),
+        ast::TableFactor::Table { name, .. } => {
+            name.0.last().and_then(|part| part.as_ident()).cloned()
+        }
+        _ => None,
+    };
+    let Some(alias) = alias else {
+        return Ok(Command::Write(steps(binder, subject, &merge.source, &on, &clauses)?));
     };
     let mut query = syntax::select_all(merge.source)?;
     query.with = subject.with.clone();

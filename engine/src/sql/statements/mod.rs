@@ -10,6 +10,8 @@ mod tables;
 mod utilities;
 mod written;
 
+use std::collections::BTreeSet;
+
 use datafusion::arrow::datatypes::Schema;
 use datafusion::sql::planner::object_name_to_table_reference;
 use datafusion::sql::sqlparser::ast::{self, SetExpr};
@@ -18,10 +20,9 @@ use penstock_storage::{Change, DefinitionKind};
 pub use alter::Alteration;
 pub use changes::{Step, Write, is_default};
 pub use merge::{EXCERPT, Staged};
-pub use reader::quoted;
+pub use reader::{Reader, quoted};
 pub use tables::NewTable;
 
-use self::reader::Reader;
 use super::{Binder, Command, definitions, parse};
 use crate::plan::TableRef;
 use crate::{Error, Result, table};
@@ -140,14 +141,16 @@ fn theirs(
         ast::Statement::Delete(delete) => changes::delete(binder, delete, with),
         ast::Statement::Merge(written) => merge::merge(binder, written, with),
         ast::Statement::Drop { object_type: ast::ObjectType::Table, if_exists, names, .. } => {
-            let mut changes = Vec::new();
+            let mut tables = BTreeSet::new();
             for name in names {
                 match table::find(binder.snapshot, &table_name(binder, name)?) {
                     Err(Error::UnknownTable { .. }) if if_exists => {}
-                    found => changes.push(Change::DropTable { table: found?.id }),
+                    found => _ = tables.insert(found?.id),
                 }
             }
-            Ok(Command::Change(changes))
+            Ok(Command::Change(
+                tables.into_iter().map(|table| Change::DropTable { table }).collect(),
+            ))
         }
         ast::Statement::CreateView(view) => {
             let name = binder.full_name(&object_name_to_table_reference(view.name.clone(), true)?);

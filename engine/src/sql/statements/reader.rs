@@ -88,6 +88,11 @@ impl Reader {
             .inspect(|_| self.0.advance_token())
     }
 
+    /// Passes over a token, and returns whether there was one.
+    pub fn skip(&mut self) -> bool {
+        self.0.next_token().token != Token::EOF
+    }
+
     pub fn rewind(&mut self) {
         (0..self.0.index()).for_each(|_| self.0.prev_token());
     }

@@ -136,6 +136,7 @@ pub fn truncate(binder: Binder, reader: &mut Reader) -> Result<Command> {
         reader.eat_any(&["RESTART IDENTITY", "CONTINUE IDENTITY"]) == Some("RESTART IDENTITY");
     reader.eat_any(&["CASCADE", "RESTRICT"]);
     reader.end()?;
+    names.sort_by_cached_key(TableRef::to_string);
     names.dedup();
     let mut changes = Vec::new();
     for name in names {
