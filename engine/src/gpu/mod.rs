@@ -24,7 +24,7 @@ use penstock_storage::{ChunkId, Snapshot, Table, TableId};
 pub use adapter::{AdapterReport, adapters, choose_adapter};
 pub use device::{GpuFault, GpuStatistics};
 pub use error::GpuError;
-pub use retreat::{ON_THE_CPU, lower, or_on_cpu, rows_or_on_cpu};
+pub use retreat::{IN_PARTS, ON_THE_CPU, lower, or_on_cpu, rows_or_on_cpu};
 pub use run::part_rows;
 pub use support::Support;
 pub use text::TextBounds;

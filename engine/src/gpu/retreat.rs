@@ -20,7 +20,7 @@ use crate::monitor::{Counters, NodeTree, Stage};
 use crate::plan::{Device, Expr, Field, Node, NodeId, Op};
 use crate::{Error, Result};
 
-const IN_PARTS: &str = "in parts";
+pub const IN_PARTS: &str = "in parts";
 /// Starts the comment of a GPU node that the CPU has run instead.
 pub const ON_THE_CPU: &str = "on the CPU";
 
@@ -205,7 +205,10 @@ impl GpuProducer {
             }
             way => {
                 if way == Way::InParts {
-                    send_to_cpu(&self.counters(&root), "too large for the GPU and without a key");
+                    send_to_cpu(
+                        &self.counters(&root),
+                        "too large for the GPU and no key divides it",
+                    );
                 }
                 self.move_to_cpu(&mut root);
                 exec::merged(exec::lower(&root, &statement)?)

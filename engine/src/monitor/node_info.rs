@@ -5,6 +5,7 @@ use datafusion::arrow::datatypes::DataType;
 use super::counters::Reading;
 use super::tree::ChunkProducer;
 use super::{History, NodeTree};
+use crate::gpu::{IN_PARTS, ON_THE_CPU};
 use crate::plan::types::{TEXT, TIMESTAMP};
 use crate::plan::{Device, Value};
 
@@ -55,7 +56,10 @@ const SQREAM: [Column; 12] = [
 ];
 
 const RICHER: [Column; 9] = [
-    ("device", TEXT, |row| text(if row.producer.device == Device::Gpu { "gpu" } else { "cpu" })),
+    ("device", TEXT, |row| {
+        let is_gpu = row.producer.device == Device::Gpu && !has_left_the_gpu(row);
+        text(if is_gpu { "gpu" } else { "cpu" })
+    }),
     ("operation", TEXT, |row| text(operation(row.producer.node_type))),
     ("est_rows", DataType::Int64, |row| {
         int((row.producer.estimated_rows.round() as u64).min(i64::MAX as u64))
@@ -123,12 +127,15 @@ fn operation(node_type: &str) -> &str {
 }
 
 /// Scripts split node lines on commas and line breaks, and names come from users.
+fn has_left_the_gpu(row: &Row) -> bool {
+    row.reading.notes.iter().any(|note| note.starts_with(ON_THE_CPU))
+}
+
 fn comment(row: &Row) -> String {
+    // The CPU runs a node whole, even one that was first tried in parts.
+    let notes = row.reading.notes.iter().filter(|note| *note != IN_PARTS || !has_left_the_gpu(row));
     let fallback = row.producer.fallback.iter().map(|reason| format!("not on the GPU: {reason}"));
-    let parts = [row.producer.comment.clone()]
-        .into_iter()
-        .chain(row.reading.notes.iter().cloned())
-        .chain(fallback);
+    let parts = [row.producer.comment.clone()].into_iter().chain(notes.cloned()).chain(fallback);
     let parts: Vec<String> = parts.filter(|part| !part.is_empty()).collect();
     let breaks_line = |c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}');
     parts.join(" ").replace(|c| c == ',' || breaks_line(c), " ")

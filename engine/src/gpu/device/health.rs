@@ -2,10 +2,13 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use wgpu::ErrorFilter;
 
 use crate::gpu::GpuError;
+
+const LOSS_REPORT_WAIT: Duration = Duration::from_secs(1);
 
 /// A device that is reached only through [`Guarded::attempt`].
 #[derive(Clone)]
@@ -57,9 +60,19 @@ impl Guarded {
             Some(wgpu::Error::OutOfMemory { .. }) => {
                 Err(GpuError::OutOfMemory { needed_bytes: bytes })
             }
-            Some(error) => Err(GpuError::Refused { action, reason: error.to_string() }),
-            None => result.map_err(|reason| GpuError::Refused { action, reason }),
+            Some(error) => Err(self.refusal(action, error.to_string())),
+            None => result.map_err(|reason| self.refusal(action, reason)),
         }
+    }
+
+    /// wgpu gives up a lost device's buffers before it calls back, perhaps on another thread. So
+    /// what looks like a refusal may be a loss that is about to be reported.
+    fn refusal(&self, action: &'static str, reason: String) -> GpuError {
+        let deadline = Instant::now() + LOSS_REPORT_WAIT;
+        while self.lost.get().is_none() && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        self.check().err().unwrap_or(GpuError::Refused { action, reason })
     }
 
     pub fn buffer(&self, bytes: u64, usage: wgpu::BufferUsages) -> Result<wgpu::Buffer, GpuError> {

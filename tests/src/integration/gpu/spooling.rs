@@ -117,6 +117,10 @@ fn what_no_key_can_split_runs_on_the_cpu() {
         )
     };
     pair.agree_with_comment(&lag(""), "Window", "on the CPU: too large");
+    let window = "SELECT device, comment LIKE '%in parts%' FROM information_schema.node_info
+        WHERE stmt_id = (SELECT max(stmt_id) FROM information_schema.node_info WHERE node_type = 'Window')
+        AND node_type = 'Window'";
+    assert_eq!(penstock_tests::query(&mut pair.cpu, window), [["cpu", "false"]]);
     pair.agree_with_comment(&lag("PARTITION BY id > 9"), "Window", "a part on the CPU");
     pair.agree_with_comment("SELECT count(DISTINCT note) FROM big", "Reduce", "on the CPU");
 }
