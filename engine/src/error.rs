@@ -53,6 +53,17 @@ pub enum Error {
     NoFiles { pattern: String },
     #[error("cannot read {}: {message}", path.display())]
     File { path: PathBuf, message: String },
+    #[error("cannot write {}: {message}", path.display())]
+    FileWrite { path: PathBuf, message: String },
+    #[error(
+        "more than {most} rows are bad, which is all that ERROR_COUNT allows; the last: {last}"
+    )]
+    TooManyBadRows { most: u64, last: Box<Error> },
+    /// The start of a file was no guide to the rest, and some rows had been returned by then.
+    #[error(
+        "{cause}; the start of the files did not show this, so set SAMPLE_SIZE = -1 to examine all of them first"
+    )]
+    PastSample { cause: Box<Error> },
     #[error("there is no setting \"{name}\"; SHOW ALL lists them")]
     UnknownSetting { name: String },
     #[error("{name} cannot be '{value}': it takes {expected}")]

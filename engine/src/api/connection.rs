@@ -10,7 +10,7 @@ use super::database::Open;
 use super::load::Sources;
 use super::run::{self, Request};
 use super::session::{Session, State};
-use crate::exec::Cancellation;
+use crate::exec::{Bulletin, Cancellation, FileProgress};
 use crate::{AdapterReport, GpuStatistics, Result, Settings};
 
 /// A run of Arrow batches to load.
@@ -28,6 +28,17 @@ pub struct Connection {
     database: Arc<Open>,
     last_statement_id: Option<u64>,
     canceller: Canceller,
+    watcher: Watcher,
+}
+
+/// Follows a connection's current statement, from any thread.
+#[derive(Clone, Debug, Default)]
+pub struct Watcher(Arc<Bulletin>);
+
+impl Watcher {
+    pub fn file_progress(&self) -> FileProgress {
+        self.0.progress()
+    }
 }
 
 /// Stops a connection's current statement, from any thread.
@@ -53,6 +64,7 @@ impl Connection {
             settings,
             last_statement_id: None,
             canceller: Canceller::default(),
+            watcher: Watcher::default(),
         }
     }
 
@@ -81,8 +93,17 @@ impl Connection {
         let cancellation = Cancellation::default();
         *self.canceller.0.lock() = cancellation.clone();
         let last_statement_id = self.last_statement_id.replace(id);
-        let rows =
-            run::start(&self.database, &self.session, id, last_statement_id, cancellation, request);
+        let bulletin = self.watcher.0.clone();
+        bulletin.clear();
+        let rows = run::start(
+            &self.database,
+            &self.session,
+            id,
+            last_statement_id,
+            cancellation,
+            bulletin,
+            request,
+        );
         self.settings = self.session.lock().settings.clone();
         rows
     }
@@ -94,6 +115,10 @@ impl Connection {
 
     pub fn canceller(&self) -> Canceller {
         self.canceller.clone()
+    }
+
+    pub fn watcher(&self) -> Watcher {
+        self.watcher.clone()
     }
 
     /// The id of the last statement begun, for `SHOW_NODE_INFO`.

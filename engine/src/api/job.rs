@@ -10,11 +10,11 @@ use penstock_storage::{Change, Snapshot, Store, Transaction};
 use super::database::Shared;
 use super::run::Request;
 use super::session::{Session, State, Work};
-use crate::exec::{self, BatchStream, Cancellation, Statement, carrier};
+use crate::exec::{self, BatchStream, Bulletin, Cancellation, Statement, carrier};
 use crate::monitor::{NodeTree, Sink};
 use crate::plan::{Plan, ResultColumn, Value, types};
 use crate::sql::{Binder, Command};
-use crate::{Error, Result, Settings, gpu, memory, optimize};
+use crate::{Error, Result, Settings, files, gpu, memory, optimize};
 
 /// What a statement has come to by the time its caller hears of it.
 #[derive(Default)]
@@ -34,6 +34,7 @@ pub(super) struct Job {
     pub started_at: chrono::DateTime<chrono::Utc>,
     pub threads: usize,
     pub cancellation: Cancellation,
+    pub bulletin: Arc<Bulletin>,
     pub alive: blocking::Sender<()>,
 }
 
@@ -53,6 +54,9 @@ impl Job {
             rewrites: self.settings.rewrites,
             depth: 0,
             defining: None,
+            copied: None,
+            samples_all: false,
+            cancellation: &self.cancellation,
         }
     }
 
@@ -72,8 +76,8 @@ impl Job {
             })
         };
         let mut work = if let State::Open(work) = state { work } else { begin(None)? };
-        let bind = |work: &Work| {
-            let binder = self.binder(work.transaction.view());
+        let bind = |work: &Work, samples_all| {
+            let binder = Binder { samples_all, ..self.binder(work.transaction.view()) };
             match &request {
                 Request::Sql(text) => binder.bind(text),
                 Request::Load(name, sources) => {
@@ -81,7 +85,7 @@ impl Job {
                 }
             }
         };
-        let mut command = bind(&work);
+        let mut command = bind(&work, false);
         if has_failed && !matches!(command, Ok(Command::Commit | Command::Rollback)) {
             return Err(Error::TransactionFailed);
         }
@@ -91,13 +95,22 @@ impl Job {
                 work.hold = hold;
             } else {
                 work = begin(hold)?;
-                command = bind(&work);
+                command = bind(&work, false);
             }
         }
 
         let mut stays_open = is_explicit;
         let notice = |text: &str| Outcome { notices: vec![text.to_owned()], ..Outcome::default() };
-        let outcome = match command? {
+        let consumed = match &command {
+            Ok(Command::Consume(..)) if is_explicit => {
+                return Err(Error::invalid(
+                    "DELETE_SOURCE_ON_SUCCESS cannot be rolled back, so it cannot run inside a transaction",
+                ));
+            }
+            Ok(Command::Consume(_, files)) => Some(files.clone()),
+            _ => None,
+        };
+        let mut outcome = match command? {
             Command::Begin { .. } if is_explicit => notice("a transaction is already in progress"),
             Command::Begin { is_read_only } => {
                 (work.is_read_only, stays_open) = (is_read_only, true);
@@ -119,7 +132,14 @@ impl Job {
                 session.lock().settings = self.set(&name, &value, work.transaction.view())?;
                 Outcome::default()
             }
-            command => self.execute(command, request, &mut work).await?,
+            command => match self.execute(command, &request, &mut work).await {
+                Err(Error::PastSample { .. }) => {
+                    self.bulletin.clear();
+                    let command = bind(&work, true)?;
+                    self.execute(command, &request, &mut work).await?
+                }
+                outcome => outcome?,
+            },
         };
         if stays_open {
             session.lock().state = State::Open(work);
@@ -131,30 +151,43 @@ impl Job {
             dropped.for_each(|table| self.shared.forget(table));
             session.lock().temporary = kept;
         }
+        outcome.notices.extend(self.bulletin.take_notices());
+        outcome
+            .notices
+            .extend(consumed.as_ref().map(files::delete).transpose()?.into_iter().flatten());
         Ok(outcome)
     }
 
     async fn execute(
         &self,
         command: Command,
-        request: Request,
+        request: &Request,
         work: &mut Work,
     ) -> Result<Outcome> {
         let (view, mut outcome) = (work.transaction.view().clone(), Outcome::default());
         let (is_in_transaction, transaction) = (work.hold.is_some(), &mut work.transaction);
         match command {
-            Command::Query(plan) => outcome.rows = Some(self.query(plan, &view)?),
+            Command::Query(plan) => {
+                let may_start_again = plan.root.reads_sampled_files();
+                let (schema, rows) = self.query(plan, &view)?;
+                outcome.rows =
+                    Some((schema, if may_start_again { exec::started(rows).await? } else { rows }));
+            }
+            Command::Export(export) => outcome.rows_written = self.export(*export, &view).await?,
             Command::Show(name) => outcome.rows = Some(self.query(self.show(name)?, &view)?),
             Command::BackUp(folder) => self.back_up(folder).await?,
             Command::Check => outcome.rows = Some(self.query(self.check(&view).await?, &view)?),
             _ if work.is_read_only => return Err(Error::invalid("the transaction is READ ONLY")),
             Command::CreateTable(mut new) => {
                 outcome.notices = std::mem::take(&mut new.notices);
-                let sources =
-                    if let Request::Load(_, sources) = request { Some(sources) } else { None };
+                let sources = if let Request::Load(_, sources) = request {
+                    Some(sources.take())
+                } else {
+                    None
+                };
                 outcome.rows_written = self.create(new, sources, transaction).await?;
             }
-            Command::Write(write) => {
+            Command::Write(write) | Command::Consume(write, _) => {
                 outcome.rows_written = self.write(write, view, transaction).await?
             }
             Command::Staged(staged) => {
@@ -260,6 +293,7 @@ impl Job {
             settings: self.settings.clone(),
             threads: self.threads,
             cancellation: self.cancellation.clone(),
+            bulletin: self.bulletin.clone(),
             nodes,
             tables: self.shared.tables.clone(),
             shared: Arc::new(exec::SharedPlans::of(&plan.root)),

@@ -20,6 +20,10 @@ impl Sources {
         Sources(Mutex::new(sources.into_iter().map(Some).collect()))
     }
 
+    pub fn take(&self) -> Sources {
+        Sources(Mutex::new(std::mem::take(&mut self.0.lock())))
+    }
+
     pub fn schema(&self) -> Result<SchemaRef> {
         let first = self.0.lock().iter().flatten().next().map(|source| source.schema());
         first.ok_or_else(|| Error::invalid("a table needs at least one source"))

@@ -3,6 +3,7 @@
 mod connection;
 mod database;
 mod devices;
+mod export;
 mod job;
 mod keys;
 mod load;
@@ -12,6 +13,6 @@ mod session;
 mod upkeep;
 mod writes;
 
-pub use connection::{BatchSource, Canceller, Connection};
+pub use connection::{BatchSource, Canceller, Connection, Watcher};
 pub use database::Database;
 pub use rows::Rows;

@@ -16,7 +16,7 @@ use super::job::Job;
 use super::load::Sources;
 use super::rows::Running;
 use super::session::Session;
-use crate::exec::{BatchStream, Cancellation};
+use crate::exec::{BatchStream, Bulletin, Cancellation};
 use crate::{Error, Result};
 
 /// Planning recurses over expressions thousands deep. Only the pages that are touched cost memory.
@@ -43,6 +43,7 @@ pub(super) fn start(
     id: u64,
     last_statement_id: Option<u64>,
     cancellation: Cancellation,
+    bulletin: Arc<Bulletin>,
     request: Request,
 ) -> Result<Rows> {
     let (runtime, session) = (runtime()?, session.clone());
@@ -57,6 +58,7 @@ pub(super) fn start(
         started_at: chrono::Utc::now(),
         threads: runtime.metrics().num_workers(),
         cancellation: cancellation.clone(),
+        bulletin,
         alive,
     };
     let task = runtime.spawn(async move {

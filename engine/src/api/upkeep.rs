@@ -127,6 +127,7 @@ fn in_background(
     let (alive, ended) = blocking::channel();
     let (shared, started_at) = (shared.clone(), chrono::Utc::now());
     let job = Job {
+        bulletin: Arc::default(),
         shared,
         settings,
         id: None,

@@ -9,5 +9,4 @@ pub mod library;
 pub mod messages;
 mod moments;
 mod ordered_set;
-pub mod parquet;
 mod scalars;

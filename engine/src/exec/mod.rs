@@ -3,6 +3,7 @@
 //! A connected run of nodes on one executor becomes one [`Producer`]. Its intermediates stay in
 //! that executor's own form, and only what crosses to another producer becomes Arrow batches.
 
+mod bulletin;
 pub mod carrier;
 pub mod flow;
 pub mod part;
@@ -20,12 +21,13 @@ use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::SchemaRef;
 use futures::stream::BoxStream;
 
+pub use bulletin::{Bulletin, FileProgress};
 pub use shared::SharedPlans;
 pub use statement::{Cancellation, Statement};
 pub use tasks::{cooperative, drain, holding, merged, side_by_side, started};
 
 use crate::plan::{Device, Node, Op};
-use crate::{Result, borrowed, cpu, gpu};
+use crate::{Result, cpu, files, gpu};
 
 /// Batches with the node's [`Node::schema`]. Dropping the stream stops its work.
 pub type BatchStream = BoxStream<'static, Result<RecordBatch>>;
@@ -55,7 +57,7 @@ pub fn lower(node: &Node, statement: &Arc<Statement>) -> Result<Arc<dyn Producer
         | Op::Sort { .. }
         | Op::Window(_)
         | Op::Gather(_) => cpu::lower(node, statement),
-        Op::Files(files) => borrowed::parquet::lower(node, files, statement),
+        Op::Files(found) => files::lower(node, found, statement),
         Op::Supplied(index) => Ok(statement.supply.read(*index)),
         Op::Recursive { .. } | Op::LastRound { .. } => recursive::lower(node, statement),
         Op::Unnest(items) => unnest::lower(node, items, statement),

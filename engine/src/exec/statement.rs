@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use hashbrown::HashMap;
 use penstock_storage::{Snapshot, Table};
 
-use super::SharedPlans;
 use super::part::Supply;
+use super::{Bulletin, SharedPlans};
 use crate::gpu::Gpu;
 use crate::memory::{Allowance, Parked};
 use crate::monitor::NodeTree;
@@ -23,6 +23,7 @@ pub struct Statement {
     /// How many partitions keep the CPU busy.
     pub threads: usize,
     pub cancellation: Cancellation,
+    pub bulletin: Arc<Bulletin>,
     pub nodes: Arc<NodeTree>,
     pub tables: Arc<TableCache>,
     pub shared: Arc<SharedPlans>,

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 
 use super::Counters;
+use crate::plan::files::FileFormat;
 use crate::plan::{Device, JoinKind, Node, NodeId, Op};
 
 #[derive(Debug, Default)]
@@ -35,7 +36,9 @@ pub struct ChunkProducer {
 /// The producers of one plan node, from its input to its output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Stage {
-    /// `ReadTable` of a scan; `LocateFiles` of files.
+    /// `LocateFiles` of files.
+    Locate,
+    /// `ReadTable` of a scan; `ReadFiles` of text files.
     Read,
     /// `CpuDecompress` of a scan on the GPU. On the CPU that is the scan's `Main`.
     Decompress,
@@ -54,9 +57,9 @@ pub enum Stage {
 }
 
 impl Stage {
-    const ALL: [Stage; 8] = {
+    const ALL: [Stage; 9] = {
         use Stage::*;
-        [Read, Decompress, UploadColumns, Predicate, Main, Upload, Download, Merge]
+        [Locate, Read, Decompress, UploadColumns, Predicate, Main, Upload, Download, Merge]
     };
 }
 
@@ -142,8 +145,11 @@ impl NodeTree {
             (Op::Sort { limit: None, .. }, Some((Stage::Download, ..)))
         );
         let merge = is_sorted_runs.then_some((Stage::Merge, "SortMerge", Device::Cpu));
-        let subject =
-            if matches!(node.op, Op::Scan(_) | Op::Files(_)) { Stage::Read } else { Stage::Main };
+        let subject = match node.op {
+            Op::Scan(_) => Stage::Read,
+            Op::Files(_) => Stage::Locate,
+            _ => Stage::Main,
+        };
         for (stage, node_type, device) in merge.into_iter().chain(crossing).chain(stages(node)) {
             let rows_of = if stage == Stage::Predicate { &node.inputs[0] } else { node };
             self.stages.insert((node.id, stage), self.producers.len());
@@ -186,8 +192,14 @@ fn stages(node: &Node) -> Vec<(Stage, &'static str, Device)> {
         Op::Scan(_) => {
             return vec![(Stage::Main, "CpuDecompress", Cpu), (Stage::Read, "ReadTable", Cpu)];
         }
-        Op::Files(_) => {
-            return vec![(Stage::Main, "ReadParquet", Cpu), (Stage::Read, "LocateFiles", Cpu)];
+        Op::Files(files) => {
+            let (read, locate) =
+                ((Stage::Read, "ReadFiles", Cpu), (Stage::Locate, "LocateFiles", Cpu));
+            return match files.options.format {
+                FileFormat::Parquet => vec![(Stage::Main, "ReadParquet", Cpu), locate],
+                FileFormat::Csv => vec![(Stage::Main, "ParseCsv", Cpu), read, locate],
+                FileFormat::Json => vec![(Stage::Main, "ParseJson", Cpu), read, locate],
+            };
         }
         Op::Filter(_) if on_gpu => {
             return vec![(Stage::Main, "Filter", Gpu), (Stage::Predicate, "GpuTransform", Gpu)];
@@ -224,7 +236,7 @@ fn comment(node: &Node) -> String {
         Op::Gather(gather) => gather.table.to_string(),
         Op::Statistics { table, .. } => table.to_string(),
         Op::Shared { id, .. } => format!("result {}", id + 1),
-        Op::Files(files) => files.pattern.clone(),
+        Op::Files(files) => files.options.location.clone(),
         Op::Join(join) => match join.kind {
             JoinKind::Inner if join.keys.is_empty() && join.residual.is_none() => "cross",
             JoinKind::Inner => "inner",

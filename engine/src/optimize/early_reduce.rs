@@ -115,7 +115,7 @@ fn max_rows(node: &Node) -> Option<i128> {
     let input = |side: usize| max_rows(&node.inputs[side]);
     match &node.op {
         Op::Scan(scan) => Some(scan.table_rows.into()),
-        Op::Files(files) => Some(files.rows.into()),
+        Op::Files(files) => Some(files.max_rows.into()),
         Op::Filter(_) | Op::Transform(_) | Op::Reduce(_) => Some(input(0)?.max(1)),
         // No executor emits more rows than it can count.
         Op::Join(_) => Some((input(0)? + 1).saturating_mul(input(1)? + 1).min(i64::MAX.into())),

@@ -41,10 +41,11 @@ impl Estimates {
             Op::Scan(_) => node.estimated_rows,
             Op::Files(files) => {
                 for (field, column) in node.output.iter().zip(&files.columns) {
-                    self.domains
-                        .extend(column.distinct.map(|distinct| (field.var, distinct as f64)));
+                    self.domains.extend(
+                        files.all[*column].distinct.map(|distinct| (field.var, distinct as f64)),
+                    );
                 }
-                files.rows as f64
+                files.estimated_rows as f64
             }
             Op::Values(rows) => rows.len() as f64,
             Op::Series { count, .. } => {

@@ -149,7 +149,7 @@ impl Merger<'_> {
                         place_of(&mut all.sources, own.sources[position])
                     }
                     (Op::Files(all), Op::Files(own)) => {
-                        place_of(&mut all.columns, own.columns[position].clone())
+                        place_of(&mut all.columns, own.columns[position])
                     }
                     _ => return None,
                 };

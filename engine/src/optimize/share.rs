@@ -114,7 +114,7 @@ fn survey(node: &Node, path: &mut Path, found: &mut HashMap<u64, Uses>) -> (u64,
     let exprs: Vec<u64> = exprs.into_iter().map(shape_of).collect();
     let source = match &node.op {
         Op::Scan(scan) => hash(&scan.chunks),
-        Op::Files(files) => hash(&files.paths),
+        Op::Files(files) => hash(&files.entries),
         Op::Shared { id, .. } => return (hash(id), node.estimated_rows * HOLD_COST),
         _ => 0,
     };

@@ -11,6 +11,7 @@ mod build;
 mod dictionary;
 mod expr;
 mod facts;
+pub mod files;
 mod node;
 pub mod types;
 mod value;
@@ -22,8 +23,8 @@ pub use dictionary::Dictionary;
 pub use expr::{Arithmetic, Callee, Comparison, DatePart, Expr, ExprOp, Var};
 pub use facts::{Class, Facts, Range};
 pub use node::{
-    Aggregate, AggregateFunction, Device, Field, FileColumn, Files, Gather, Join, JoinKey,
-    JoinKind, Node, NodeId, Op, Reduce, Scan, ScanSource, SortKey, TableRef,
+    Aggregate, AggregateFunction, Device, Field, Gather, Join, JoinKey, JoinKind, Node, NodeId, Op,
+    Reduce, Scan, ScanSource, SortKey, TableRef,
 };
 pub use value::Value;
 pub use window::{Exclusion, Frame, FrameBound, Window, WindowCall, WindowFunction};

@@ -9,6 +9,7 @@ use datafusion::arrow::datatypes::{self as arrow, DataType, SchemaRef};
 use penstock_storage::{ChunkId, ColumnId};
 use serde::{Deserialize, Serialize};
 
+use super::files::Files;
 use super::{Class, Expr, ExprOp, Facts, Value, Var, Window, types};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -132,24 +133,6 @@ pub enum ScanSource {
     Codes(ColumnId),
     /// The row's position in the whole table, skipped chunks included.
     RowId,
-}
-
-/// Parquet files that share one schema.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Files {
-    /// As the user wrote it.
-    pub pattern: String,
-    pub paths: Vec<String>,
-    pub rows: u64,
-    /// Where each output column comes from.
-    pub columns: Vec<FileColumn>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct FileColumn {
-    pub name: String,
-    /// A guess from the footers, which are not trusted with more.
-    pub distinct: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -284,6 +267,11 @@ impl Field {
 }
 
 impl Node {
+    pub fn reads_sampled_files(&self) -> bool {
+        matches!(&self.op, Op::Files(files) if files.is_sampled)
+            || self.inputs.iter().any(Node::reads_sampled_files)
+    }
+
     pub fn field(&self, var: Var) -> Option<&Field> {
         self.output.iter().find(|field| field.var == var)
     }

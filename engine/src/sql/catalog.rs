@@ -15,16 +15,19 @@ use datafusion::logical_expr::{
 };
 use penstock_storage::{DefinitionKind, Table};
 
+use super::foreign::{self, READ_FILES};
 use super::type_names::TypeNames;
 use super::{Binder, convert, definitions, intrinsics, relations, system};
 use crate::borrowed::library::LIBRARY;
-use crate::borrowed::parquet;
 use crate::monitor::{Report, node_info};
-use crate::plan::{Files, TableRef, Value, types};
+use crate::plan::files::Files;
+use crate::plan::{TableRef, Value, types};
 use crate::{Error, Result};
 
 /// `(schema, table)`: the table with one more column, [`ROW_ID`].
 pub const WITH_ROW_IDS: &str = "with_row_ids";
+/// The files of a COPY.
+pub const COPIED_FILES: &str = "copied_files";
 pub const ROW_ID: &str = "\0row";
 
 /// A relation that a query can scan.
@@ -66,6 +69,12 @@ impl Source {
         Source { schema: Arc::new(Schema::new(fields)), kind }
     }
 
+    fn files(files: Files) -> Source {
+        let columns: Vec<_> =
+            files.all.iter().map(|own| (own.name.clone(), own.data_type.clone())).collect();
+        Source::new(columns, SourceKind::Files(files))
+    }
+
     fn report(report: Report) -> Source {
         let columns =
             report.columns.into_iter().map(|(name, data_type)| (name.to_owned(), data_type));
@@ -87,7 +96,10 @@ impl Catalog<'_> {
                 kind: SourceKind::View(Box::new(view)),
             });
         }
-        self.stored(&name, false)
+        match foreign::find(self.0, &name)? {
+            Some(table) => Ok(Source::files(table.files(self.0)?)),
+            None => self.stored(&name, false),
+        }
     }
 
     fn stored(&self, name: &TableRef, has_row_ids: bool) -> Result<Source> {
@@ -106,15 +118,16 @@ impl Catalog<'_> {
         };
         let usage = |usage: &str| Err(Error::invalid(format!("{name} takes {usage}")));
         match name.to_ascii_lowercase().as_str() {
-            "read_parquet" => match values(types::TEXT)?.as_slice() {
-                [Value::Text(pattern)] => {
-                    let (files, columns) = parquet::inspect(pattern)?;
-                    let names: Vec<String> =
-                        files.columns.iter().map(|column| column.name.clone()).collect();
-                    Ok(Source::new(names.into_iter().zip(columns), SourceKind::Files(files)))
-                }
-                _ => usage("a file's path, or a glob"),
-            },
+            READ_FILES => {
+                let texts = values(types::TEXT)?;
+                let pair = |pair: &[Value]| match pair {
+                    [Value::Text(name), Value::Text(value)] => Ok((name.clone(), value.clone())),
+                    _ => Err(Error::invalid("a file's path and its options must not be NULL")),
+                };
+                let given = texts.chunks(2).map(pair).collect::<Result<_>>()?;
+                Ok(Source::files(foreign::called(self.0, given)?))
+            }
+            COPIED_FILES if let Some(files) = self.0.copied => Ok(Source::files(files.clone())),
             WITH_ROW_IDS => match <[Value; 2]>::try_from(values(types::TEXT)?) {
                 Ok([Value::Text(schema), Value::Text(name)]) => {
                     self.stored(&TableRef { schema, name }, true)

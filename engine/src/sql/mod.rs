@@ -6,6 +6,7 @@
 mod catalog;
 mod convert;
 mod definitions;
+mod foreign;
 mod intrinsics;
 pub mod names;
 mod parse;
@@ -29,8 +30,10 @@ use datafusion::sql::planner::{ParserOptions, SqlToRel};
 use datafusion::sql::sqlparser::ast;
 use penstock_storage::{Change, ColumnDef, Snapshot, TableId};
 
-use self::statements::{Alteration, NewTable, Staged, Write};
+use self::statements::{Alteration, Export, NewTable, Staged, Write};
+use crate::exec::Cancellation;
 use crate::monitor::History;
+use crate::plan::files::Files;
 use crate::plan::{Plan, TableRef};
 use crate::table::Chore;
 use crate::{Error, Result, Settings};
@@ -39,6 +42,9 @@ pub enum Command {
     Query(Plan),
     CreateTable(NewTable),
     Write(Write),
+    /// A load that deletes its files once it has committed.
+    Consume(Write, Files),
+    Export(Box<Export>),
     Staged(Staged),
     Alter(Alteration),
     /// What needs no rows: drops and definitions.
@@ -89,6 +95,11 @@ pub struct Binder<'a> {
     pub depth: usize,
     /// The view being defined, which must not come to name itself.
     pub defining: Option<&'a TableRef>,
+    /// The files of the COPY being bound.
+    pub copied: Option<&'a Files>,
+    /// Whether text files are examined to their ends, since their starts proved no guide.
+    pub samples_all: bool,
+    pub cancellation: &'a Cancellation,
 }
 
 impl Binder<'_> {

@@ -7,9 +7,11 @@ use penstock_storage::{
     Chunk, ColumnDef, ColumnType, DefinitionKind, DefinitionName, Prefix, Table,
 };
 
+use super::foreign::ForeignTable;
 use super::statements::schemas::{self, split};
 use super::{Binder, parse};
 use crate::monitor::{Report, node_info};
+use crate::plan::files::FileFormat;
 use crate::plan::{TableRef, Value, types};
 use crate::table::{KeyKind, Options};
 use crate::{Result, Settings};
@@ -144,7 +146,8 @@ impl<'a> Lister<'a> {
             "external_tables" => report(
                 "database_name #table_id schema_name table_name #format @created",
                 self.defined(DefinitionKind::ForeignTable).map(|(id, (name, sql))| {
-                    let format = ["csv", "parquet"].iter().position(|format| sql.to_lowercase().contains(&format!("{format}_fdw")));
+                    let format = ForeignTable::stored(sql).and_then(|table| table.options()).ok().map(|it| it.format);
+                    let format = [FileFormat::Csv, FileFormat::Parquet].iter().position(|own| Some(*own) == format);
                     vec![database(), number(id), text(split(&name.schema).1), text(&name.name), or_null(format, number), Value::Null]
                 }),
             ),

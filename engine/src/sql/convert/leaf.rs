@@ -60,7 +60,7 @@ impl Converter<'_> {
             SourceKind::View(plan) => self.relation(plan)?,
             SourceKind::LastRound(name) => self.last_round(name)?,
             SourceKind::Files(files) => {
-                leaf(Op::Files(files.clone()), fields(&by_type), files.rows)
+                leaf(Op::Files(files.clone()), fields(&by_type), files.max_rows)
             }
             SourceKind::Rows(rows) => {
                 leaf(Op::Values(rows.clone()), fields(&by_type), rows.len() as u64)

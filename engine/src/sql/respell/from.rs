@@ -7,7 +7,7 @@ use datafusion::sql::sqlparser::ast::{self, Expr, FunctionArg, FunctionArgExpr, 
 use super::Respell;
 use crate::sql::semantics::builtins::UNTYPED;
 use crate::sql::syntax::{alias, argument, call, fill, lone_call, quoted, take, text, text_of};
-use crate::sql::{definitions, names, parse};
+use crate::sql::{definitions, foreign, names, parse};
 use crate::{Error, Result};
 
 /// A chain of CTEs that each read the last twice doubles at every link.
@@ -69,15 +69,27 @@ impl Respell<'_> {
                 {
                     // Two files in one FROM need different names, so each is called by its path.
                     own.get_or_insert_with(|| alias(quoted(&path.value), []));
-                    let path = vec![argument(text(&path.value))];
+                    let path =
+                        foreign::path_arguments(&path.value).into_iter().map(argument).collect();
                     *args = Some(ast::TableFunctionArgs { args: path, settings: None });
-                    *name = ast::Ident::new("read_parquet").into();
+                    *name = ast::Ident::new(foreign::READ_FILES).into();
                 } else if let Ok(written) = definitions::simple_name(name)
                     && let Some(cte) = self.find_cte(&written).map(|at| &self.ctes[at].alias.name)
                     && names::identifier(cte) != written
                 {
                     own.get_or_insert_with(|| alias(quoted(&written), []));
                     *name = cte.clone().into();
+                }
+            }
+            TableFactor::Table { name, args: Some(args), alias: own, .. } => {
+                if let Ok(function) = definitions::simple_name(name)
+                    && let Some(pairs) = foreign::call_arguments(&function, &args.args)?
+                {
+                    self.made_aliases += 1;
+                    let apart = quoted(&names::apart(&function, self.made_aliases));
+                    own.get_or_insert_with(|| alias(apart, []));
+                    args.args = pairs.into_iter().map(argument).collect();
+                    *name = ast::Ident::new(foreign::READ_FILES).into();
                 }
             }
             TableFactor::Derived { alias: own, .. }
@@ -87,9 +99,7 @@ impl Respell<'_> {
                 let name = quoted(&names::apart("subquery", self.made_aliases));
                 own.get_or_insert_with(|| alias(name, []));
             }
-            TableFactor::Table { .. }
-            | TableFactor::Function { .. }
-            | TableFactor::NestedJoin { .. } => {}
+            TableFactor::Function { .. } | TableFactor::NestedJoin { .. } => {}
             other => return Err(Error::unsupported(format!("FROM {other}"))),
         }
         Ok(())

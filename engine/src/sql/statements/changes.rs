@@ -11,7 +11,7 @@ use super::merge;
 use crate::plan::Plan;
 use crate::sql::catalog::{ROW_ID, WITH_ROW_IDS};
 use crate::sql::names::identifier;
-use crate::sql::{Binder, Command, Target, definitions, parse, syntax};
+use crate::sql::{Binder, Command, Target, definitions, foreign, parse, syntax};
 use crate::table::{self, Options};
 use crate::{Error, Result};
 
@@ -162,6 +162,12 @@ impl<'a> Binder<'a> {
         self,
         name: &crate::plan::TableRef,
     ) -> Result<&'a Arc<Table>> {
+        if self.snapshot.definition(&foreign::definition_name(name)).is_some() {
+            return Err(Error::invalid(format!(
+                "\"{}\" is a foreign table, which can only be read",
+                name.name
+            )));
+        }
         table::find(self.snapshot, name)
             .map_err(|error| self.check_schema(&name.schema).err().unwrap_or(error))
     }

@@ -2,8 +2,11 @@
 
 mod alter;
 mod changes;
+mod copy;
+mod describe;
 mod draft;
 mod merge;
+pub mod options;
 mod reader;
 pub mod schemas;
 mod tables;
@@ -19,11 +22,12 @@ use penstock_storage::{Change, DefinitionKind};
 
 pub use alter::Alteration;
 pub use changes::{Step, Write, is_default};
+pub use copy::Export;
 pub use merge::{EXCERPT, Staged};
 pub use reader::{Reader, quoted};
 pub use tables::NewTable;
 
-use super::{Binder, Command, definitions, parse};
+use super::{Binder, Command, definitions, foreign, parse};
 use crate::plan::TableRef;
 use crate::{Error, Result, table};
 
@@ -51,6 +55,11 @@ fn ours(binder: Binder, reader: &mut Reader) -> Result<Option<Command>> {
         "DROP SCHEMA",
         "DROP DATABASE",
         "DROP INDEX",
+        "DROP FOREIGN TABLE",
+        "DROP EXTERNAL TABLE",
+        "COPY",
+        "DESCRIBE",
+        "DESC",
         "TRUNCATE",
         "USE",
         "BEGIN",
@@ -62,6 +71,21 @@ fn ours(binder: Binder, reader: &mut Reader) -> Result<Option<Command>> {
     ];
     let Some(start) = reader.eat_any(&starts) else { return Ok(None) };
     Ok(Some(match start {
+        "CREATE" | "CREATE OR REPLACE"
+            if reader.eat_any(&["FOREIGN TABLE", "EXTERNAL TABLE"]).is_some() =>
+        {
+            foreign::create(binder, reader, start != "CREATE")?
+        }
+        "DROP FOREIGN TABLE" | "DROP EXTERNAL TABLE" => {
+            let if_exists = reader.eat("IF EXISTS");
+            let name = |reader: &mut Reader| {
+                Ok(foreign::definition_name(&binder.table_ref(&reader.table_name()?)))
+            };
+            let (names, ()) = (reader.list(name)?, reader.end()?);
+            definitions::drop_all(binder, names, if_exists)
+        }
+        "COPY" => copy::copy(binder, reader)?,
+        "DESCRIBE" | "DESC" => describe::describe(binder, reader)?,
         "CREATE" | "CREATE OR REPLACE" => {
             let kinds: Vec<&str> = std::iter::from_fn(|| reader.eat_any(&tables::KINDS)).collect();
             if !reader.eat("TABLE") {
@@ -141,16 +165,21 @@ fn theirs(
         ast::Statement::Delete(delete) => changes::delete(binder, delete, with),
         ast::Statement::Merge(written) => merge::merge(binder, written, with),
         ast::Statement::Drop { object_type: ast::ObjectType::Table, if_exists, names, .. } => {
-            let mut tables = BTreeSet::new();
+            let (mut tables, mut definitions) = (BTreeSet::new(), BTreeSet::new());
             for name in names {
-                match table::find(binder.snapshot, &table_name(binder, name)?) {
+                let name = table_name(binder, name)?;
+                let defined = foreign::definition_name(&name);
+                match table::find(binder.snapshot, &name) {
+                    Err(_) if binder.snapshot.definition(&defined).is_some() => {
+                        _ = definitions.insert(defined)
+                    }
                     Err(Error::UnknownTable { .. }) if if_exists => {}
                     found => _ = tables.insert(found?.id),
                 }
             }
-            Ok(Command::Change(
-                tables.into_iter().map(|table| Change::DropTable { table }).collect(),
-            ))
+            let stored = tables.into_iter().map(|table| Change::DropTable { table });
+            let defined = definitions.into_iter().map(|name| Change::Undefine { name });
+            Ok(Command::Change(stored.chain(defined).collect()))
         }
         ast::Statement::CreateView(view) => {
             let name = binder.full_name(&object_name_to_table_reference(view.name.clone(), true)?);

@@ -8,7 +8,7 @@ use penstock_storage::{Change, Shape};
 use super::draft::Draft;
 use super::reader::Reader;
 use crate::plan::{Plan, TableRef};
-use crate::sql::{Binder, Command};
+use crate::sql::{Binder, Command, foreign};
 use crate::table::{self, Options};
 use crate::{Error, Result};
 
@@ -39,6 +39,12 @@ pub fn create(
     };
     let mut changes = binder.schema_requirement(&name.schema)?;
     let old = binder.snapshot.table(&name.schema, &name.name);
+    let defined = foreign::definition_name(&name);
+    match binder.snapshot.definition(&defined) {
+        Some(_) if if_not_exists => return Ok(Command::Change(Vec::new())),
+        Some(_) if or_replace => changes.push(Change::Undefine { name: defined }),
+        _ => {}
+    }
     let mut draft = Draft::new(name);
     kinds
         .iter()

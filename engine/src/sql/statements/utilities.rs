@@ -9,7 +9,7 @@ use penstock_storage::{Change, DefinitionKind, Shape};
 use super::schemas;
 use super::written::table_ddl;
 use crate::plan::{Plan, TableRef, Value, types};
-use crate::sql::{Binder, Command, definitions, syntax};
+use crate::sql::{Binder, Command, definitions, foreign, syntax};
 use crate::table::Chore;
 use crate::{Error, Result};
 
@@ -71,7 +71,13 @@ pub fn bind(binder: Binder, query: &ast::Query) -> Result<Option<Command>> {
         Ok::<_, Error>(Command::Upkeep(binder.stored_table(&within(schema, table))?.id, chore))
     };
     Ok(Some(match (name.as_str(), &args[..]) {
-        ("get_ddl", [table]) => ddl(&table_ddl(binder.stored_table(&written(table)?)?)?),
+        ("get_ddl", [table]) => {
+            let table = written(table)?;
+            match foreign::find(binder, &table)? {
+                Some(found) => ddl(&found.statement(&foreign::definition_name(&table), false)),
+                None => ddl(&table_ddl(binder.stored_table(&table)?)?),
+            }
+        }
         ("get_view_ddl", [view]) => ddl(definitions::view_text(binder, &written(view)?)?),
         ("get_function_ddl", [function]) => ddl(definitions::text(
             binder,
@@ -85,7 +91,8 @@ pub fn bind(binder: Binder, query: &ast::Query) -> Result<Option<Command>> {
             Command::Change(Vec::new())
         }
         ("is_table_exists", [schema, table]) => {
-            is_so(binder.stored_table(&within(schema, table)).is_ok())
+            let table = within(schema, table);
+            is_so(binder.stored_table(&table).is_ok() || foreign::find(binder, &table)?.is_some())
         }
         ("is_view_exists", [schema, view]) => {
             is_so(definitions::view_text(binder, &within(schema, view)).is_ok())
@@ -149,8 +156,11 @@ fn dump(binder: Binder) -> Result<String> {
             };
             defined.iter().all(|(other, _)| other == own || !mentions(&other.name))
         };
-        let (_, text) = defined.remove(defined.iter().position(is_ready).unwrap_or(0));
-        statements.push(format!("{}\n;", text.trim().trim_end_matches(';')));
+        let (name, text) = defined.remove(defined.iter().position(is_ready).unwrap_or(0));
+        statements.push(match name.kind {
+            ForeignTable => foreign::ForeignTable::stored(text)?.statement(name, false),
+            _ => format!("{}\n;", text.trim().trim_end_matches(';')),
+        });
     }
     Ok(statements.join("\n"))
 }
