@@ -142,6 +142,9 @@ mod tests {
             rewrites: true,
             depth: 0,
             defining: None,
+            copied: None,
+            samples_all: false,
+            cancellation: &Default::default(),
         };
         let query = "SELECT upper(a.name), avg(b.price), rank() OVER (ORDER BY max(b.at)), sqrt(sum(a.n))
                      FROM t a JOIN t b USING (n) WHERE a.name LIKE 'x%' GROUP BY 1 ORDER BY 2 LIMIT 1";

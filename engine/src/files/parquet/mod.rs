@@ -3,11 +3,10 @@
 //! Each partition reads a run of consecutive row groups, so that a load keeps the files' order.
 
 use std::fs::File;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::{DataType, Field as ArrowField, Schema, SchemaRef};
+use datafusion::arrow::datatypes::{DataType, Field as ArrowField, Schema};
 use datafusion::parquet::arrow::ProjectionMask;
 use datafusion::parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader,
@@ -16,31 +15,20 @@ use datafusion::parquet::arrow::arrow_reader::{
 use datafusion::parquet::file::statistics::Statistics;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use crate::exec::{self, BatchStream, Producer, Statement, carrier};
+use super::location::Place;
+use super::scan::Scan;
+use super::{Inspection, file_error, matching};
+use crate::borrowed::cast::cast;
+use crate::exec::{self, BatchStream, Producer};
 use crate::monitor::{Counters, Stage};
-use crate::plan::{Field, FileColumn, Files, Node, types};
+use crate::plan::files::{FileColumn, FileEntry, FileOptions};
+use crate::plan::types;
 use crate::{Error, Result};
 
 const BATCH_ROWS: usize = 8192;
 
-fn file_error(path: &Path, cause: impl ToString) -> Error {
-    Error::File { path: path.to_owned(), message: cause.to_string() }
-}
-
-fn locate(pattern: &str) -> Result<Vec<PathBuf>> {
-    // A file may have brackets or a star in its name.
-    if Path::new(pattern).is_file() {
-        return Ok(vec![pattern.into()]);
-    }
-    let matches = glob::glob(pattern).map_err(|error| file_error(Path::new(pattern), error))?;
-    let paths = matches.map(|path| path.map_err(|error| file_error(error.path(), error.error())));
-    let mut paths: Vec<PathBuf> = paths.collect::<Result<_>>()?;
-    paths.retain(|path| path.is_file());
-    if paths.is_empty() { Err(Error::NoFiles { pattern: pattern.to_owned() }) } else { Ok(paths) }
-}
-
 /// A file's footer, set to read text as views.
-fn footer(path: &Path) -> Result<ArrowReaderMetadata> {
+fn footer(path: &str) -> Result<ArrowReaderMetadata> {
     let file = File::open(path).map_err(|error| file_error(path, error))?;
     let not_parquet = |error| file_error(path, format!("it is not a whole Parquet file ({error})"));
     let plain = ArrowReaderMetadata::load(&file, ArrowReaderOptions::new()).map_err(not_parquet)?;
@@ -56,11 +44,11 @@ fn footer(path: &Path) -> Result<ArrowReaderMetadata> {
 
 /// Where each of `columns` is in a file, which must hold it under that type.
 fn positions<'a>(
-    path: &Path,
+    path: &str,
     footer: &ArrowReaderMetadata,
-    columns: impl Iterator<Item = (&'a FileColumn, &'a DataType)>,
+    columns: impl Iterator<Item = &'a FileColumn>,
 ) -> Result<Vec<usize>> {
-    let position = |(FileColumn { name, .. }, wanted): (&FileColumn, &DataType)| match footer
+    let position = |FileColumn { name, data_type: wanted, .. }: &FileColumn| match footer
         .schema()
         .column_with_name(name)
     {
@@ -83,34 +71,32 @@ fn positions<'a>(
     columns.map(position).collect()
 }
 
-/// The files that `pattern` names, and the types of their columns.
-pub fn inspect(pattern: &str) -> Result<(Files, Vec<DataType>)> {
-    if [".csv", ".tsv", ".json"].iter().any(|ending| pattern.to_lowercase().ends_with(ending)) {
-        return Err(Error::unsupported(format!("reading '{pattern}', which is not Parquet,")));
+pub(super) fn inspect(
+    _: &Place,
+    _: &FileOptions,
+    entries: &[FileEntry],
+    declared: Option<Vec<FileColumn>>,
+) -> Result<Inspection> {
+    let footers: Vec<_> = entries.iter().map(|file| footer(&file.path)).collect::<Result<_>>()?;
+    let groups = footers.iter().flat_map(|footer| footer.metadata().row_groups());
+    let rows = groups.map(|group| group.num_rows().max(0) as u64).sum();
+    let inspection =
+        |columns| Inspection { columns, max_rows: rows, estimated_rows: rows, is_sampled: false };
+    if let Some(columns) = declared {
+        return Ok(inspection(columns));
     }
-    let paths = locate(pattern)?;
-    let footers: Vec<_> = paths.iter().map(|path| footer(path)).collect::<Result<_>>()?;
-    let rows = footers
-        .iter()
-        .flat_map(|footer| footer.metadata().row_groups())
-        .map(|group| group.num_rows().max(0) as u64)
-        .sum();
-    let fields = footers[0].schema().fields();
     let column = |field: &Arc<ArrowField>| FileColumn {
-        name: field.name().clone(),
         distinct: span(&footers, field.name()).map(|span| span.min(rows)),
+        ..FileColumn::new(field.name(), types::canonical(field.data_type()))
     };
-    let columns: Vec<FileColumn> = fields.iter().map(column).collect();
-    let column_types: Vec<DataType> =
-        fields.iter().map(|field| types::canonical(field.data_type())).collect();
-    for (path, footer) in paths.iter().zip(&footers) {
-        positions(path, footer, columns.iter().zip(&column_types))?;
+    let columns: Vec<FileColumn> = footers[0].schema().fields().iter().map(column).collect();
+    for (file, footer) in entries.iter().zip(&footers) {
+        positions(&file.path, footer, columns.iter())?;
         if footer.schema().fields().len() > columns.len() {
-            return Err(file_error(path, "it has more columns than the first file"));
+            return Err(file_error(&file.path, "it has more columns than the first file"));
         }
     }
-    let paths = paths.iter().map(|path| path.to_string_lossy().into_owned()).collect();
-    Ok((Files { pattern: pattern.to_owned(), paths, rows, columns }, column_types))
+    Ok(inspection(columns))
 }
 
 /// How many integers lie between a column's least and greatest value, if the footers say.
@@ -137,7 +123,7 @@ fn span(footers: &[ArrowReaderMetadata], name: &str) -> Option<u64> {
 }
 
 struct OpenFile {
-    path: PathBuf,
+    entry: FileEntry,
     footer: ArrowReaderMetadata,
     mask: ProjectionMask,
     /// Where each output column is among those that `mask` reads.
@@ -147,22 +133,30 @@ struct OpenFile {
 struct Reader {
     /// For each partition, its row groups.
     partitions: Vec<Vec<(Arc<OpenFile>, usize)>>,
-    output: Vec<Field>,
-    schema: SchemaRef,
+    scan: Arc<Scan>,
     counters: Arc<Counters>,
-    statement: Arc<Statement>,
 }
 
-pub fn lower(node: &Node, files: &Files, statement: &Arc<Statement>) -> Result<Arc<dyn Producer>> {
-    let locating = statement.nodes.counters(node.id, Stage::Read);
+pub(super) fn lower(scan: Arc<Scan>) -> Result<Arc<dyn Producer>> {
+    let (files, statement) = (&scan.files, &scan.statement);
     let mut partitions = vec![Vec::new(); statement.threads];
     let mut rows_before = 0;
-    for path in files.paths.iter().map(PathBuf::from) {
-        let footer = locating.timed(|| footer(&path))?;
-        let wanted = files.columns.iter().zip(node.output.iter().map(|field| &field.data_type));
-        let positions = positions(&path, &footer, wanted)?;
+    for entry in &files.entries {
+        let footer = footer(&entry.path)?;
+        let places = if files.is_declared {
+            let names: Vec<_> = footer.schema().fields().iter().map(|field| field.name()).collect();
+            matching::places(&scan.inside, &names, &files.options)
+                .map_err(|cause| file_error(&entry.path, cause))?
+        } else {
+            positions(&entry.path, &footer, scan.inside.iter())?
+        };
+        let positions: Vec<usize> = scan.wanted.iter().map(|at| places[*at]).collect();
         // The reader would drop either its months or its days.
-        if let Some(interval) = node.output.iter().find(|field| field.data_type == types::INTERVAL)
+        if let Some(interval) = scan
+            .wanted
+            .iter()
+            .map(|at| &scan.inside[*at])
+            .find(|field| field.data_type == types::INTERVAL)
         {
             return Err(Error::unsupported(format!(
                 "reading the INTERVAL column \"{}\" from Parquet",
@@ -174,32 +168,25 @@ pub fn lower(node: &Node, files: &Files, statement: &Arc<Statement>) -> Result<A
             .map(|own| positions.iter().filter(|other| *other < own).count())
             .collect();
         let mask = ProjectionMask::roots(footer.parquet_schema(), positions);
-        let file = Arc::new(OpenFile { path, footer, mask, order });
+        let file = Arc::new(OpenFile { entry: entry.clone(), footer, mask, order });
         for (index, group) in file.footer.metadata().row_groups().iter().enumerate() {
             let rows = group.num_rows().max(0) as u128;
             let partition = (rows_before + rows / 2) * statement.threads as u128
-                / u128::from(files.rows.max(1));
+                / u128::from(files.max_rows.max(1));
             partitions[(partition as usize).min(statement.threads - 1)].push((file.clone(), index));
             rows_before += rows;
         }
-        locating.emit(1, 1);
     }
     // The plan's ranges for sums and counts rest on the number of rows.
-    if rows_before != files.rows.into() {
+    if rows_before != files.max_rows.into() {
         return Err(file_error(
-            Path::new(&files.pattern),
+            &files.options.location,
             "it changed while the statement was planned",
         ));
     }
     partitions.retain(|groups| !groups.is_empty());
     partitions.resize(partitions.len().max(1), Vec::new());
-    Ok(Arc::new(Reader {
-        partitions,
-        output: node.output.clone(),
-        schema: node.schema(),
-        counters: statement.nodes.counters(node.id, Stage::Main),
-        statement: statement.clone(),
-    }))
+    Ok(Arc::new(Reader { partitions, counters: scan.counters(Stage::Main), scan }))
 }
 
 impl Reader {
@@ -208,13 +195,14 @@ impl Reader {
         let read = columns.filter(|(leaf, _)| file.mask.leaf_included(*leaf));
         self.counters
             .add_read(read.map(|(_, column)| column.compressed_size().max(0) as u64).sum());
-        let opened = File::open(&file.path).map_err(|error| file_error(&file.path, error))?;
+        let opened =
+            File::open(&file.entry.path).map_err(|error| file_error(&file.entry.path, error))?;
         ParquetRecordBatchReaderBuilder::new_with_metadata(opened, file.footer.clone())
             .with_row_groups(vec![group])
             .with_projection(file.mask.clone())
             .with_batch_size(BATCH_ROWS)
             .build()
-            .map_err(|error| file_error(&file.path, error))
+            .map_err(|error| file_error(&file.entry.path, error))
     }
 
     fn next(
@@ -222,20 +210,22 @@ impl Reader {
         file: &OpenFile,
         reader: &mut ParquetRecordBatchReader,
     ) -> Result<Option<RecordBatch>> {
-        self.statement.cancellation.check()?;
+        self.scan.statement.cancellation.check()?;
         let Some(batch) =
-            reader.next().transpose().map_err(|error| file_error(&file.path, error))?
+            reader.next().transpose().map_err(|error| file_error(&file.entry.path, error))?
         else {
             return Ok(None);
         };
-        let column = |(field, position): (&Field, &usize)| {
-            carrier::admit(batch.column(*position), field).map_err(|error| {
-                file_error(&file.path, format!("in column \"{}\", {error}", field.name))
+        let column = |(at, position): (&usize, &usize)| {
+            let FileColumn { name, data_type, .. } = &self.scan.inside[*at];
+            cast(batch.column(*position), data_type, false).map_err(|error| {
+                file_error(&file.entry.path, format!("in column \"{name}\", {error}"))
             })
         };
-        let columns = self.output.iter().zip(&file.order).map(column).collect::<Result<_>>()?;
+        let columns: Vec<_> =
+            self.scan.wanted.iter().zip(&file.order).map(column).collect::<Result<_>>()?;
         self.counters.emit(batch.num_rows() as u64, 1);
-        exec::batch(&self.schema, columns, batch.num_rows()).map(Some)
+        self.scan.batch(&file.entry, &columns, batch.num_rows()).map(Some)
     }
 }
 
