@@ -151,7 +151,7 @@ fn from_text<'a>(texts: &'a StringViewArray, to: &DataType) -> Result<ArrayRef> 
 }
 
 /// As in PostgreSQL, only a type with a zone heeds the one that is written.
-fn read_moment(text: &str, to: &DataType) -> Option<i128> {
+pub fn read_moment(text: &str, to: &DataType) -> Option<i128> {
     let moment = moments::moment(text);
     let micros = match to {
         DataType::Date32 => moment?.days.into(),
@@ -205,7 +205,7 @@ fn exact_array(
 
 /// The number that `text` spells, times ten to the `scale`, rounded half away from zero. One too
 /// large for 128 bits saturates, which puts it past every type's limit.
-fn parse_decimal(text: &str, scale: i8) -> Option<i128> {
+pub fn parse_decimal(text: &str, scale: i8) -> Option<i128> {
     let (is_negative, unsigned) = match text.strip_prefix('-') {
         Some(unsigned) => (true, unsigned),
         None => (false, text.strip_prefix('+').unwrap_or(text)),

@@ -7,6 +7,6 @@ pub mod cast;
 mod covariance;
 pub mod library;
 pub mod messages;
-mod moments;
+pub mod moments;
 mod ordered_set;
 mod scalars;

@@ -1,0 +1,171 @@
+//! CSV: from a block's cells to the values of each column.
+
+mod sniff;
+mod split;
+
+use std::borrow::Cow;
+
+pub use sniff::{generated_name, sniff};
+use split::Dialect;
+
+use super::source::{Bad, Cell, Row, Split};
+use crate::plan::files::{CsvOptions, FileOptions, MatchBy};
+
+/// How one file is written.
+pub struct Layout {
+    dialect: Dialect,
+    /// The line after the title, the header and all that OFFSET passes over.
+    first_line: u64,
+    /// The header's. Empty if there is none.
+    pub names: Vec<String>,
+    /// The fields of a row, less any at its end that are always empty.
+    pub width: usize,
+    trims: bool,
+    /// What was passed over that no option asked for.
+    pub notice: Option<String>,
+}
+
+/// A block's cells, with its text.
+#[derive(Clone, Copy)]
+pub struct Fields<'a> {
+    pub text: &'a str,
+    pub cells: &'a [Cell],
+}
+
+impl<'a> Fields<'a> {
+    fn of(self, row: &Row) -> &'a [Cell] {
+        &self.cells[row.cells.start as usize..row.cells.end as usize]
+    }
+
+    #[inline]
+    fn raw(self, cell: &Cell) -> &'a str {
+        &self.text[cell.start as usize..cell.end as usize]
+    }
+
+    fn is_blank(self, cell: &Cell) -> bool {
+        !cell.is_quoted && self.raw(cell).bytes().all(|byte| byte.is_ascii_whitespace())
+    }
+}
+
+impl Layout {
+    pub fn split(&self, bytes: &[u8], is_last: bool, line: u64) -> Split {
+        let mut split = self.dialect.split(bytes, is_last, line, usize::MAX);
+        if line < self.first_line {
+            split.block.rows.retain(|row| row.line >= self.first_line);
+            split.block.bad.retain(|bad| bad.row.line >= self.first_line);
+        }
+        split
+    }
+
+    pub fn is_comma_separated(&self) -> bool {
+        self.dialect.delimiter == ","
+    }
+
+    /// Whether a bad row there may be a header that was not known for one.
+    pub fn may_be_header(&self, line: u64) -> bool {
+        line == 1 && self.names.is_empty()
+    }
+
+    /// Moves the rows of another width to `bad`, and drops the empty ones. Returns how many of
+    /// those could have been rows of NULLs.
+    pub fn sift(
+        &self,
+        fields: Fields,
+        rows: &mut Vec<Row>,
+        bad: &mut Vec<Bad>,
+        options: &FileOptions,
+    ) -> u64 {
+        let csv = &options.csv;
+        let keeps_empty = csv.keeps_empty_rows.unwrap_or(csv.null.is_some() || csv.has_backslashes);
+        let mut empty_rows = 0;
+        rows.retain(|row| {
+            let cells = fields.of(row);
+            let is_wide_enough = cells.len() >= self.width;
+            if !(keeps_empty && is_wide_enough) && cells.iter().all(|cell| fields.is_blank(cell)) {
+                empty_rows += u64::from(is_wide_enough);
+                return false;
+            }
+            let remedy = match cells.get(self.width..) {
+                Some(more) if more.iter().all(|cell| fields.raw(cell).trim().is_empty()) => return true,
+                Some(_) if options.match_by == Some(MatchBy::Position) && self.names.is_empty() => return true,
+                None if csv.pads_short_rows => return true,
+                Some(_) => "quote the values that hold it, or set DELIMITER",
+                None => "set DELIMITER, or NULL_PADDING = true to fill short rows",
+            };
+            let (found, wanted, delimiter) = (cells.len(), self.width, self.dialect.delimiter.escape_debug());
+            let (row_text, plural) = (crate::files::rejects::shown(&fields.text[row.range()]), if found == 1 { "" } else { "s" });
+            bad.push(row.malformed(format!(
+                "{row_text} has {found} field{plural}, not {wanted}, with '{delimiter}' as the delimiter; {remedy}"
+            )));
+            false
+        });
+        empty_rows
+    }
+
+    /// The field at `place` of each row.
+    pub fn column<'a>(
+        &'a self,
+        fields: Fields<'a>,
+        rows: &'a [Row],
+        place: usize,
+        options: &'a CsvOptions,
+    ) -> impl ExactSizeIterator<Item = Option<Cow<'a, str>>> {
+        let is_null = move |text: &str| match &options.null {
+            Some(null) => text == null,
+            None => text == "\\N" || text.is_empty() && !options.has_backslashes,
+        };
+        rows.iter().map(move |row| {
+            let cell = fields.of(row).get(place)?;
+            let mut text = fields.raw(cell);
+            if !cell.is_quoted {
+                text = if self.trims { text.trim_ascii() } else { text };
+                if is_null(text) {
+                    return None;
+                }
+            }
+            Some(if cell.has_escapes { unescaped(text, &self.dialect).into() } else { text.into() })
+        })
+    }
+}
+
+fn unescaped(text: &str, dialect: &Dialect) -> String {
+    let (mut plain, mut rest) = (Vec::with_capacity(text.len()), text.as_bytes());
+    let Dialect { quote, escape, .. } = *dialect;
+    while let [byte, after @ ..] = rest {
+        let (own, next) = (Some(*byte), after.first().copied());
+        let (byte, escaped_bytes) = match next {
+            Some(_) if own == escape && quote.is_none() => backslashed(after),
+            Some(second) if (own == quote || own == escape) && (next == quote || next == own) => {
+                (second, 1)
+            }
+            _ => (*byte, 0),
+        };
+        plain.push(byte);
+        rest = &after[escaped_bytes..];
+    }
+    // Escapes that spell no UTF-8 stay as they are written.
+    String::from_utf8(plain).unwrap_or_else(|_| text.to_owned())
+}
+
+/// What follows a backslash in PostgreSQL's text format: the byte that it means, and its length.
+fn backslashed(after: &[u8]) -> (u8, usize) {
+    let number = |skipped: usize, most: usize, radix: u32| {
+        let digits = after[skipped..]
+            .iter()
+            .take(most)
+            .map_while(|digit| char::from(*digit).to_digit(radix));
+        let (value, count) =
+            digits.fold((0, 0), |(value, count), digit| (value * radix + digit, count + 1));
+        (count > 0).then_some((value as u8, skipped + count))
+    };
+    match after[0] {
+        b'b' => (8, 1),
+        b'f' => (12, 1),
+        b'n' => (b'\n', 1),
+        b'r' => (b'\r', 1),
+        b't' => (b'\t', 1),
+        b'v' => (11, 1),
+        b'x' => number(1, 2, 16).unwrap_or((b'x', 1)),
+        other => number(0, 3, 8).unwrap_or((other, 1)),
+    }
+}
