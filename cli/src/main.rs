@@ -6,6 +6,7 @@ mod devices;
 mod error;
 mod input;
 mod output;
+mod progress;
 mod settings;
 mod sql;
 

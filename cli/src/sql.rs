@@ -9,7 +9,7 @@ use penstock::{Connection, Database, Script, Settings};
 use crate::error::{Error, Result};
 use crate::input::{read_text, without_mark};
 use crate::output::{self, Format};
-use crate::settings;
+use crate::{progress, settings};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -98,9 +98,7 @@ impl Session {
 
     fn statement(&mut self, sql: &str) -> Result<()> {
         let started = Instant::now();
-        let ran = self
-            .connection
-            .query(sql)
+        let ran = progress::shown_during(self.connection.watcher(), || self.connection.query(sql))
             .map_err(Error::from)
             .inspect(|rows| rows.notices().iter().for_each(|notice| eprintln!("NOTICE: {notice}")))
             .and_then(|rows| output::print(rows, self.format));

@@ -19,11 +19,16 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     #[error("syntax error: {message}")]
     Syntax { message: String },
-    /// The statement parses but has no meaning: an unknown column, types that do not fit.
+    /// The statement parses but has no meaning: an unknown function, types that do not fit.
     #[error("{message}")]
     Invalid { message: String },
     #[error("{what} is not supported")]
     Unsupported { what: String },
+    #[error(
+        "column \"{name}\" does not exist{}",
+        similar.as_ref().map(|similar| format!("; there is \"{similar}\", which needs its quotes")).unwrap_or_default()
+    )]
+    UnknownColumn { name: String, similar: Option<String> },
     #[error("table \"{name}\" does not exist")]
     UnknownTable { name: String },
     #[error("overflow: a value is out of range for {type_name}")]

@@ -56,6 +56,7 @@ impl Job {
             defining: None,
             copied: None,
             samples_all: false,
+            bare_names: None,
             cancellation: &self.cancellation,
         }
     }
@@ -168,10 +169,11 @@ impl Job {
         let (is_in_transaction, transaction) = (work.hold.is_some(), &mut work.transaction);
         match command {
             Command::Query(plan) => {
-                let may_start_again = plan.root.reads_sampled_files();
+                // Until its first rows it can start again, and its notices can still be shown.
+                let awaits_rows = plan.root.reads_text_files();
                 let (schema, rows) = self.query(plan, &view)?;
                 outcome.rows =
-                    Some((schema, if may_start_again { exec::started(rows).await? } else { rows }));
+                    Some((schema, if awaits_rows { exec::started(rows).await? } else { rows }));
             }
             Command::Export(export) => outcome.rows_written = self.export(*export, &view).await?,
             Command::Show(name) => outcome.rows = Some(self.query(self.show(name)?, &view)?),

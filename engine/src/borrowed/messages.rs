@@ -74,10 +74,16 @@ pub fn name_error(error: &SchemaError) -> Error {
                 shown(&known.name) == field.name
                     && (field.relation.is_none() || field.relation == known.relation)
             });
-            match namesakes.count() {
-                0 | 1 => format!("column \"{}\" does not exist", field.flat_name()),
-                _ => ambiguous(&field.name),
+            if namesakes.count() < 2 {
+                let mut known = valid_fields.iter().map(|known| shown(&known.name));
+                let similar =
+                    known.find(|known| *known != field.name && known.to_lowercase() == field.name);
+                return Error::UnknownColumn {
+                    name: without_arrow_names(&field.flat_name()),
+                    similar,
+                };
             }
+            ambiguous(&field.name)
         }
         SchemaError::AmbiguousReference { field } => ambiguous(&field.name),
         SchemaError::DuplicateUnqualifiedField { name } => ambiguous(name),

@@ -93,8 +93,11 @@ pub fn inspect(
 pub fn delete(files: &Files) -> Result<Vec<String>> {
     let place = Place::of(&files.options.location, &files.options.s3)?;
     let delete = |file: &FileEntry| {
-        let error = place.delete(file).err()?;
-        Some(format!("{} was loaded, and could not be deleted: {error}", file.path))
+        let error = match place.locate(&file.path) {
+            Ok(now) if now != std::slice::from_ref(file) => "it has changed since".to_owned(),
+            _ => place.delete(file).err()?.to_string(),
+        };
+        Some(format!("{} was loaded, and was not deleted: {error}", file.path))
     };
     Ok(files.entries.iter().filter_map(delete).collect())
 }

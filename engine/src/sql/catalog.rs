@@ -20,7 +20,7 @@ use super::type_names::TypeNames;
 use super::{Binder, convert, definitions, intrinsics, relations, system};
 use crate::borrowed::library::LIBRARY;
 use crate::monitor::{Report, node_info};
-use crate::plan::files::Files;
+use crate::plan::files::{FileColumn, Files};
 use crate::plan::{TableRef, Value, types};
 use crate::{Error, Result};
 
@@ -69,12 +69,6 @@ impl Source {
         Source { schema: Arc::new(Schema::new(fields)), kind }
     }
 
-    fn files(files: Files) -> Source {
-        let columns: Vec<_> =
-            files.all.iter().map(|own| (own.name.clone(), own.data_type.clone())).collect();
-        Source::new(columns, SourceKind::Files(files))
-    }
-
     fn report(report: Report) -> Source {
         let columns =
             report.columns.into_iter().map(|(name, data_type)| (name.to_owned(), data_type));
@@ -97,9 +91,23 @@ impl Catalog<'_> {
             });
         }
         match foreign::find(self.0, &name)? {
-            Some(table) => Ok(Source::files(table.files(self.0)?)),
+            Some(table) => Ok(self.files(table.files(self.0)?)),
             None => self.stored(&name, false),
         }
+    }
+
+    fn files(&self, files: Files) -> Source {
+        // A view must mean the same in every statement.
+        let bare_names =
+            self.0.bare_names.filter(|_| self.0.depth == 0 && self.0.defining.is_none());
+        let column = |own: &FileColumn| {
+            let lower = own.name.to_lowercase();
+            let is_alone =
+                || files.all.iter().filter(|it| it.name.to_lowercase() == lower).count() == 1;
+            let is_meant = bare_names.is_some_and(|names| names.contains(&lower) && is_alone());
+            (if is_meant { lower } else { own.name.clone() }, own.data_type.clone())
+        };
+        Source::new(files.all.iter().map(column).collect::<Vec<_>>(), SourceKind::Files(files))
     }
 
     fn stored(&self, name: &TableRef, has_row_ids: bool) -> Result<Source> {
@@ -125,9 +133,9 @@ impl Catalog<'_> {
                     _ => Err(Error::invalid("a file's path and its options must not be NULL")),
                 };
                 let given = texts.chunks(2).map(pair).collect::<Result<_>>()?;
-                Ok(Source::files(foreign::called(self.0, given)?))
+                Ok(self.files(foreign::called(self.0, given)?))
             }
-            COPIED_FILES if let Some(files) = self.0.copied => Ok(Source::files(files.clone())),
+            COPIED_FILES if let Some(files) = self.0.copied => Ok(self.files(files.clone())),
             WITH_ROW_IDS => match <[Value; 2]>::try_from(values(types::TEXT)?) {
                 Ok([Value::Text(schema), Value::Text(name)]) => {
                     self.stored(&TableRef { schema, name }, true)

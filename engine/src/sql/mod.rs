@@ -28,6 +28,7 @@ use chrono::{DateTime, Utc};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::planner::{ParserOptions, SqlToRel};
 use datafusion::sql::sqlparser::ast;
+use hashbrown::HashSet;
 use penstock_storage::{Change, ColumnDef, Snapshot, TableId};
 
 use self::statements::{Alteration, Export, NewTable, Staged, Write};
@@ -99,12 +100,19 @@ pub struct Binder<'a> {
     pub copied: Option<&'a Files>,
     /// Whether text files are examined to their ends, since their starts proved no guide.
     pub samples_all: bool,
+    /// Once a column was not found, the statement's unquoted names. They find files' columns in any case.
+    pub bare_names: Option<&'a HashSet<String>>,
     pub cancellation: &'a Cancellation,
 }
 
 impl Binder<'_> {
     pub fn bind(self, sql: &str) -> Result<Command> {
-        statements::bind(self, sql).map_err(|error| refusals::named(error, sql))
+        match statements::bind(self, sql) {
+            Err(Error::UnknownColumn { .. }) => {
+                statements::bind(Binder { bare_names: Some(&parse::bare_names(sql)?), ..self }, sql)
+            }
+            bound => bound.map_err(|error| refusals::named(error, sql)),
+        }
     }
 
     /// The plan of `SELECT * FROM table`.

@@ -25,6 +25,15 @@ fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>> {
     Ok(tokens)
 }
 
+/// The words that have no quotes, in lower case.
+pub fn bare_names(sql: &str) -> Result<hashbrown::HashSet<String>> {
+    let bare = |token: TokenWithSpan| match token.token {
+        Token::Word(word) if word.quote_style.is_none() => Some(word.value.to_lowercase()),
+        _ => None,
+    };
+    Ok(tokenize(sql)?.into_iter().filter_map(bare).collect())
+}
+
 pub fn statement(sql: &str) -> Result<Statement> {
     statement_of(tokenize(sql)?)
 }
