@@ -144,6 +144,7 @@ mod tests {
             defining: None,
             copied: None,
             samples_all: false,
+            bare_names: None,
             cancellation: &Default::default(),
         };
         let query = "SELECT upper(a.name), avg(b.price), rank() OVER (ORDER BY max(b.at)), sqrt(sum(a.n))

@@ -6,7 +6,8 @@ use super::text_files::Desk;
 
 const COLUMNS: &str = "id INT, name TEXT, price NUMERIC(10,2), day DATE, ok BOOL";
 const CLEAN: &str = "id,name,price,day,ok\n1,Zoë,1234.50,2024-02-29,true\n2,\"a, b\",0.25,2024-01-02,false\n3,,-7.00,2023-12-31,true\n";
-const ROWS: &str = "1|Zoë|1234.50|2024-02-29|true\n2|a, b|0.25|2024-01-02|false\n3|NULL|-7.00|2023-12-31|true";
+const ROWS: &str =
+    "1|Zoë|1234.50|2024-02-29|true\n2|a, b|0.25|2024-01-02|false\n3|NULL|-7.00|2023-12-31|true";
 
 fn changed(pairs: &[(&str, &str)]) -> String {
     pairs.iter().fold(CLEAN.to_owned(), |text, (old, new)| text.replace(old, new))
@@ -22,7 +23,8 @@ fn with_dates([first, second, third]: [&str; 3]) -> String {
 
 /// What each way to read a file gives.
 fn every_reader(desk: &mut Desk, name: &str, wrapper: &str) -> Vec<Result<String, String>> {
-    let mut results = vec![desk.attempt(&format!("SELECT id, name, price, day, ok FROM '@/{name}'"))];
+    let mut results =
+        vec![desk.attempt(&format!("SELECT id, name, price, day, ok FROM '@/{name}'"))];
     let source = format!("WRAPPER {wrapper} OPTIONS (LOCATION = '@/{name}')");
     for load in [format!("COPY t FROM '@/{name}'"), format!("COPY t FROM {source}")] {
         desk.run(&format!("CREATE OR REPLACE TABLE t ({COLUMNS})"));
@@ -36,7 +38,9 @@ fn every_reader(desk: &mut Desk, name: &str, wrapper: &str) -> Vec<Result<String
 #[test]
 fn a_csv_file_as_people_save_it_reads_as_the_clean_one() {
     let semicolons = with_delimiter(";");
-    let with_commas = |price| semicolons.replace("1234.50", price).replace("0.25", "0,25").replace("7.00", "7,00");
+    let with_commas = |price| {
+        semicolons.replace("1234.50", price).replace("0.25", "0,25").replace("7.00", "7,00")
+    };
     let utf16 = format!("\u{feff}{CLEAN}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let texts = [
         CLEAN.to_owned(),
@@ -96,7 +100,10 @@ fn a_json_file_reads_the_same_however_its_objects_are_laid_out() {
             assert_eq!(result.as_deref(), Ok(ROWS), "{text}");
         }
     }
-    assert_eq!(desk.run("SELECT max(tags) FROM 'X'".replace('X', "@/sales.json").as_str()), r#"[{"a": "}\""}]"#);
+    assert_eq!(
+        desk.run("SELECT max(tags) FROM 'X'".replace('X', "@/sales.json").as_str()),
+        r#"[{"a": "}\""}]"#
+    );
     desk.write("cut.json", format!("[{},\n{}", objects[0], objects[1]));
     desk.refuses("SELECT * FROM '@/cut.json'", &["cut.json", "line 2", "ends before its array"]);
 }
@@ -106,11 +113,20 @@ fn an_ambiguous_file_is_refused_with_the_option_that_settles_it() {
     let mut desk = Desk::new();
     for (text, option, value) in [
         (with_dates(["01/02/2024", "02/01/2024", "03/04/2023"]), "DATETIME_FORMAT", "'DMY'"),
-        ("id,name,price,day,ok\n1,a,\"1,234\",2024-01-01,true\n".to_owned(), "DECIMAL_SEPARATOR", "'.'"),
+        (
+            "id,name,price,day,ok\n1,a,\"1,234\",2024-01-01,true\n".to_owned(),
+            "DECIMAL_SEPARATOR",
+            "'.'",
+        ),
     ] {
         desk.write("unclear.csv", text);
         for result in every_reader(&mut desk, "unclear.csv", "csv_fdw") {
-            assert!(result.as_ref().is_err_and(|error| error.contains(option) && error.contains("line 2")), "{result:?}");
+            assert!(
+                result
+                    .as_ref()
+                    .is_err_and(|error| error.contains(option) && error.contains("line 2")),
+                "{result:?}"
+            );
         }
         desk.refuses("COPY t FROM '@/unclear.csv' (CONTINUE_ON_ERROR)", &[option]);
         desk.run(&format!("COPY t FROM '@/unclear.csv' ({option} {value})"));
@@ -149,14 +165,21 @@ fn inference_keeps_every_digit() {
         ("192.168.100.200 1", "TEXT", None),
         ("true 1", "TEXT", None),
         ("01/02/24 13/02/24", "TEXT", None),
-        ("2024-01-02 2024-01-02T03:04:05.5", "TIMESTAMP", Some("2024-01-02 00:00:00 2024-01-02 03:04:05.500000")),
+        (
+            "2024-01-02 2024-01-02T03:04:05.5",
+            "TIMESTAMP",
+            Some("2024-01-02 00:00:00 2024-01-02 03:04:05.500000"),
+        ),
         ("2024-01-02T03:04:05+02:00", "TIMESTAMPTZ", Some("2024-01-02 01:04:05+00")),
         ("2024-01-02T03:04:05.123456789", "TEXT", None),
         ("03:04:05", "TIME", None),
     ] {
         desk.write("one.csv", format!("v\n{}\n", values.replace(' ', "\n")));
         assert_eq!(desk.run("DESCRIBE '@/one.csv'"), format!("v|{column_type}|YES"), "{values}");
-        assert_eq!(desk.run("SELECT * FROM '@/one.csv'").replace('\n', " "), read.unwrap_or(values));
+        assert_eq!(
+            desk.run("SELECT * FROM '@/one.csv'").replace('\n', " "),
+            read.unwrap_or(values)
+        );
     }
     desk.write("bare.csv", "1,a\n2,b\n");
     assert_eq!(desk.run("SELECT sum(column1), max(column2) FROM '@/bare.csv'"), "3|b");
@@ -179,7 +202,10 @@ fn a_value_past_the_sample_changes_the_type_and_loses_nothing() {
     let last = "007|1.555|2024-01-13";
     assert_eq!(desk.run("SELECT min(code), max(price), max(day) FROM '@/part*.csv'"), last);
     desk.run("CREATE TABLE t AS SELECT * FROM '@/part*.csv'");
-    assert_eq!(desk.run("SELECT min(code), max(price), max(day), count(*) FROM t"), format!("{last}|121"));
+    assert_eq!(
+        desk.run("SELECT min(code), max(price), max(day), count(*) FROM t"),
+        format!("{last}|121")
+    );
     desk.refuses("SELECT * FROM '@/part*.csv'", &["part999.csv", "'007'", "SAMPLE_SIZE"]);
     assert!(desk.run("SELECT * FROM read_csv('@/part*.csv', sample_size = -1)").ends_with(last));
 }
@@ -195,8 +221,14 @@ fn compressed_files_read_whole_or_not_at_all() {
     let zstd = zstd::encode_all(CLEAN.as_bytes(), 1).unwrap();
     for (name, bytes) in [("a.csv.gz", [gzip(start), gzip(rest)].concat()), ("a.csv.zst", zstd)] {
         desk.write(name, &bytes);
-        assert!(every_reader(&mut desk, name, "csv_fdw").iter().all(|rows| rows.as_deref() == Ok(ROWS)));
+        assert!(
+            every_reader(&mut desk, name, "csv_fdw").iter().all(|rows| rows.as_deref() == Ok(ROWS))
+        );
         desk.write(name, &bytes[..bytes.len() - 5]);
-        assert!(every_reader(&mut desk, name, "csv_fdw").iter().all(|rows| rows.as_ref().is_err_and(|error| error.contains(name))));
+        assert!(
+            every_reader(&mut desk, name, "csv_fdw")
+                .iter()
+                .all(|rows| rows.as_ref().is_err_and(|error| error.contains(name)))
+        );
     }
 }

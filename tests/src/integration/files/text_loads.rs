@@ -17,7 +17,11 @@ fn each_option_has_its_meaning() {
         ("1,$x,$$y$\n2,\"\n", "(QUOTE '$')", "1|x,$y\n2|\""),
         ("1,\"x\n", "(QUOTE '')", "1|\"x"),
         ("1,\"x\\\"\\\\y\\z\"\n", "(FORMAT csv, ESCAPE '\\')", "1|x\"\\y\\z"),
-        ("1,5\" nail\n2,\"\"\n3,\\N\n4,\"\\N\"\n5, x \n", "", "1|5\" nail\n2|\n3|NULL\n4|\\N\n5| x "),
+        (
+            "1,5\" nail\n2,\"\"\n3,\\N\n4,\"\\N\"\n5, x \n",
+            "",
+            "1|5\" nail\n2|\n3|NULL\n4|\\N\n5| x ",
+        ),
         ("-,-\n2,\n", "CSV NULL AS '-'", "NULL|NULL\n2|"),
         (",\n1,x\n", "(SKIP_EMPTY_ROWS false)", "NULL|NULL\n1|x"),
         ("1\t\"a\\tb\\\\\\101\n\\N\t\n", "(FORMAT text)", "1|\"a\tb\\A\nNULL|"),
@@ -45,8 +49,13 @@ fn each_option_has_its_meaning() {
         ("YYYY-mon-DD", "2024-Mar-04 05:06:07.8"),
     ] {
         desk.write("at", text);
-        let call = format!("read_csv('@/at', columns = 'at DATETIME', datetime_format = '{format}')");
-        assert_eq!(desk.run(&format!("SELECT * FROM {call}")), "2024-03-04 05:06:07.800000", "{format}");
+        let call =
+            format!("read_csv('@/at', columns = 'at DATETIME', datetime_format = '{format}')");
+        assert_eq!(
+            desk.run(&format!("SELECT * FROM {call}")),
+            "2024-03-04 05:06:07.800000",
+            "{format}"
+        );
     }
     desk.write("two", "01/02/2024,01/02/2024\n");
     desk.run("CREATE TABLE d (n INT IDENTITY(7, 1), a DATE, b DATE, c TEXT DEFAULT 'x')");
@@ -119,7 +128,11 @@ fn skipped_rows_are_counted_and_kept() {
     assert_eq!(desk.read("rejected"), "no,\"y\"\n4\n");
     let log = desk.read("log");
     let starts = ["@/in1.csv: line 2, column \"a\": 'no'", "@/in2.csv.gz", "@/in3.csv: line 1"];
-    assert_eq!(log.lines().zip(starts).filter(|(line, start)| line.contains(start)).count(), 3, "{log}");
+    assert_eq!(
+        log.lines().zip(starts).filter(|(line, start)| line.contains(start)).count(),
+        3,
+        "{log}"
+    );
 }
 
 #[test]
@@ -149,10 +162,16 @@ fn a_foreign_table_follows_its_files_and_reaches_the_gpu() {
     let sums = "SELECT k, sum(v) FROM f GROUP BY k ORDER BY k";
     assert_eq!(desk.run(sums), "1|5.5\n2|2.0");
     let nodes = desk.run("SELECT node_type, rows FROM SHOW_NODE_INFO(LAST_STATEMENT_ID())");
-    assert!(nodes.ends_with("Reduce|2\nCpuToGpu|3\nParseCsv|3\nReadFiles|3\nLocateFiles|2"), "{nodes}");
+    assert!(
+        nodes.ends_with("Reduce|2\nCpuToGpu|3\nParseCsv|3\nReadFiles|3\nLocateFiles|2"),
+        "{nodes}"
+    );
     let progress = desk.connection.watcher();
     desk.run("CREATE TABLE copied AS SELECT * FROM f");
-    assert_eq!((progress.file_progress().read_bytes, progress.file_progress().total_bytes), (14, 14));
+    assert_eq!(
+        (progress.file_progress().read_bytes, progress.file_progress().total_bytes),
+        (14, 14)
+    );
 
     assert_eq!(desk.run("DESCRIBE f"), "k|INT|NO\nv|NUMERIC(5,1)|YES");
     assert_eq!(desk.run("SELECT table_name, format FROM sqream_catalog.external_tables"), "f|0");
@@ -175,17 +194,26 @@ fn a_foreign_table_follows_its_files_and_reaches_the_gpu() {
 #[test]
 fn any_text_is_read_back_in_order_with_the_right_line_numbers() {
     let seeded = TestRng::deterministic_rng(Config::default().rng_algorithm);
-    let config = Config { cases: 4, failure_persistence: None, max_shrink_iters: 0, ..Config::default() };
-    let strategy = (prop::collection::vec("[a\"é,;\r\n \\\\{}]{0,90}", 300), prop::sample::select(vec!["\n", "\r\n", "\r"]));
+    let config =
+        Config { cases: 4, failure_persistence: None, max_shrink_iters: 0, ..Config::default() };
+    let strategy = (
+        prop::collection::vec("[a\"é,;\r\n \\\\{}]{0,90}", 300),
+        prop::sample::select(vec!["\n", "\r\n", "\r"]),
+    );
     let check = |(mut texts, line_end): (Vec<String>, &str)| {
         texts = texts.iter().cycle().take(30_000).cloned().collect();
         texts[20_000] = "long,\n".repeat(200_000);
         let rows = || texts.iter().enumerate();
-        let csv: String = rows().map(|(n, text)| format!("{n},\"{}\"{line_end}", text.replace('"', "\"\""))).collect();
-        let json: Vec<String> = rows().map(|(n, text)| format!("{{\"n\":{n},{line_end}\"t\":{text:?}}}")).collect();
+        let csv: String = rows()
+            .map(|(n, text)| format!("{n},\"{}\"{line_end}", text.replace('"', "\"\"")))
+            .collect();
+        let json: Vec<String> =
+            rows().map(|(n, text)| format!("{{\"n\":{n},{line_end}\"t\":{text:?}}}")).collect();
         let expected = rows().map(|(n, text)| format!("{n}|{text}")).collect::<Vec<_>>().join("\n");
         let mut desk = Desk::new();
-        for (name, good, bad) in [("a.csv", csv, "x,y"), ("a.json", json.join(line_end) + line_end, "{\"n\":\"x\"}")] {
+        for (name, good, bad) in
+            [("a.csv", csv, "x,y"), ("a.json", json.join(line_end) + line_end, "{\"n\":\"x\"}")]
+        {
             desk.run("CREATE OR REPLACE TABLE t (n INT, t TEXT)");
             desk.write(name, &good);
             desk.run(&format!("COPY t FROM '@/{name}'"));
@@ -196,15 +224,23 @@ fn any_text_is_read_back_in_order_with_the_right_line_numbers() {
         }
         Ok(())
     };
-    TestRunner::new_with_rng(config, seeded).run(&strategy, check).map_err(|error| error.to_string().lines().next().map(str::to_owned)).unwrap();
+    TestRunner::new_with_rng(config, seeded)
+        .run(&strategy, check)
+        .map_err(|error| error.to_string().lines().next().map(str::to_owned))
+        .unwrap();
 }
 
 #[test]
 fn no_bytes_make_a_reader_panic() {
     let seeded = TestRng::deterministic_rng(Config::default().rng_algorithm);
     let config = Config { cases: 400, failure_persistence: None, ..Config::default() };
-    let pieces = ["a", "1", "0", "-", ".", ",", ";", "\t", "\"", "\n", "\r", " ", "\\", "é", "/", ":", "e9", "{", "}", "[", "\"a\":", "2024", "sep="];
-    let piece = prop::sample::select(pieces.iter().map(|own| own.as_bytes()).chain([&b"\xff"[..], b"\0"]).collect::<Vec<_>>());
+    let pieces = [
+        "a", "1", "0", "-", ".", ",", ";", "\t", "\"", "\n", "\r", " ", "\\", "é", "/", ":", "e9",
+        "{", "}", "[", "\"a\":", "2024", "sep=",
+    ];
+    let piece = prop::sample::select(
+        pieces.iter().map(|own| own.as_bytes()).chain([&b"\xff"[..], b"\0"]).collect::<Vec<_>>(),
+    );
     let desk = std::cell::RefCell::new(Desk::new());
     let check = |pieces: Vec<&[u8]>| {
         let desk = &mut *desk.borrow_mut();
@@ -217,9 +253,14 @@ fn no_bytes_make_a_reader_panic() {
             "read_json('@/any')",
         ] {
             let error = desk.attempt(&format!("SELECT * FROM {call}")).err().unwrap_or_default();
-            prop_assert!(error.is_empty() || error.starts_with("cannot read @/any"), "{call}: {error}");
+            prop_assert!(
+                error.is_empty() || error.starts_with("cannot read @/any"),
+                "{call}: {error}"
+            );
         }
         Ok(())
     };
-    TestRunner::new_with_rng(config, seeded).run(&prop::collection::vec(piece, 0..25), check).unwrap();
+    TestRunner::new_with_rng(config, seeded)
+        .run(&prop::collection::vec(piece, 0..25), check)
+        .unwrap();
 }
