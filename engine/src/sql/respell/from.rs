@@ -6,7 +6,7 @@ use datafusion::sql::sqlparser::ast::{self, Expr, FunctionArg, FunctionArgExpr, 
 
 use super::Respell;
 use crate::sql::semantics::builtins::UNTYPED;
-use crate::sql::syntax::{alias, argument, call, fill, lone_call, quoted, take, text, text_of};
+use crate::sql::syntax::{alias, argument, call, fill, lone_call, quoted, take, text_of};
 use crate::sql::{definitions, foreign, names, parse};
 use crate::{Error, Result};
 
