@@ -112,13 +112,8 @@ impl Evidence {
     /// A JSON string `is_string`: it may be a date, but is never a number.
     pub fn add(&mut self, text: &str, is_string: bool) {
         let bytes = text.as_bytes();
-        if !is_string && bytes.len() < 16 && spellings::simple_decimal(bytes, 0, b'0').is_some() {
-            self.kinds |= NUMBER;
-            let whole_digits = bytes.len() - usize::from(bytes[0] == b'-');
-            return self
-                .numbers
-                .iter_mut()
-                .for_each(|own| own.whole_digits = own.whole_digits.max(whole_digits));
+        if !is_string && self.add_simple_number(bytes) {
+            return;
         }
         if spellings::simple_date(bytes).is_some() && !text.starts_with("0000") {
             return self.kinds |= DATE;
@@ -134,6 +129,22 @@ impl Evidence {
             }
             _ => self.add_moment(text).unwrap_or(TEXT),
         };
+    }
+
+    /// The quick way for most numbers. Returns whether `text` is one.
+    fn add_simple_number(&mut self, text: &[u8]) -> bool {
+        let scale = text.iter().rev().take(16).position(|byte| *byte == b'.').unwrap_or(0);
+        // Three digits after a point may be thousands.
+        if text.len() > 15 || scale == 3 || spellings::simple_decimal(text, scale, b'.').is_none() {
+            return false;
+        }
+        let whole_digits =
+            text.len() - scale - usize::from(scale > 0) - usize::from(text[0] == b'-');
+        let own = Numbers { whole_digits, scale, ..Numbers::default() };
+        self.numbers[0].merge(own);
+        self.numbers[1].merge(Numbers { is_ruled_out: scale > 0, ..own });
+        self.kinds |= NUMBER;
+        true
     }
 
     fn add_number(&mut self, text: &str) -> Option<u8> {
@@ -235,6 +246,10 @@ impl Evidence {
     pub fn data_type(&self, spelling: Spelling) -> DataType {
         let numbers = self.numbers[usize::from(spelling.has_decimal_comma == Some(true))];
         let inferred = match self.kinds {
+            // Reading such a column asks what its commas are, where BIGINT would assume thousands.
+            NUMBER if self.has_unclear_comma && spelling.has_decimal_comma.is_none() => {
+                self.numbers[1].data_type()
+            }
             NUMBER => numbers.data_type(),
             _ if numbers.has_not_finite => None,
             BOOLEAN => Some(DataType::Boolean),
