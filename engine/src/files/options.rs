@@ -16,7 +16,7 @@ pub enum Direction {
 }
 
 /// Each option's names, the formats that take it, and the directions: `<` reads and `>` writes.
-const OPTIONS: [(&str, &str, &str); 37] = [
+const OPTIONS: [(&str, &str, &str); 38] = [
     ("location path", "csv json parquet", "<>"),
     ("format", "csv json parquet", "<>"),
     ("compression", "csv json parquet", "<>"),
@@ -40,6 +40,7 @@ const OPTIONS: [(&str, &str, &str); 37] = [
     ("offset", "csv json parquet", "<"),
     ("skip", "csv json parquet", "<"),
     ("limit", "csv json parquet", "<"),
+    ("footer", "csv", "<"),
     ("trim", "csv", "<"),
     ("skip_empty_rows", "csv", "<"),
     ("null_padding", "csv", "<"),
@@ -205,6 +206,7 @@ fn set(options: &mut FileOptions, name: &str, value: &str) -> Result<(), Expecte
         "offset" => options.skipped_lines = count(value, 1)? - 1,
         "skip" => options.skipped_lines = count(value, 0)?,
         "limit" => options.limit = Some(count(value, 0)?),
+        "footer" => csv.footer = Some(boolean(value)?),
         "trim" => csv.trims = Some(boolean(value)?),
         "skip_empty_rows" => csv.keeps_empty_rows = Some(!boolean(value)?),
         "null_padding" => csv.pads_short_rows = boolean(value)?,

@@ -150,6 +150,7 @@ pub struct CsvOptions {
     /// The statement has PostgreSQL's form, in which NULL is written as nothing.
     pub is_postgres: bool,
     pub header: Option<bool>,
+    pub footer: Option<bool>,
     pub trims: Option<bool>,
     pub keeps_empty_rows: Option<bool>,
     pub pads_short_rows: bool,

@@ -7,6 +7,7 @@ use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::source::{Block, Row, Split, line_breaks, whole_lines};
+use crate::files::rejects::shown;
 
 /// How a file's objects are told apart.
 pub enum Framing {
@@ -103,7 +104,7 @@ fn objects(
             }
             _ => {
                 let found = String::from_utf8_lossy(&bytes[at..bytes.len().min(at + 20)]);
-                let found = crate::files::rejects::shown(found.lines().next().unwrap_or_default());
+                let found = shown(found.lines().next().unwrap_or_default());
                 return Err(format!(
                     "line {line}: a JSON object should start here, and {found} does"
                 ));
@@ -147,7 +148,7 @@ pub fn members<'a>(
     parser.deserialize_map(Members(visit)).and_then(|()| parser.end()).map_err(|error| {
         let cause = error.to_string();
         let cause = cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause);
-        format!("{} is not a JSON object: {cause}", crate::files::rejects::shown(object))
+        format!("{} is not a JSON object: {cause}", shown(object))
     })
 }
 

@@ -57,6 +57,7 @@ fn a_csv_file_as_people_save_it_reads_as_the_clean_one() {
         with_delimiter("\t"),
         with_delimiter("|"),
         with_delimiter(", "),
+        with_delimiter(", ").replace(" \"", "\""),
         with_commas("1234,50"),
         with_commas("1.234,50"),
         with_commas("1\u{a0}234,50"),
@@ -139,6 +140,12 @@ fn an_ambiguous_file_is_refused_with_the_option_that_settles_it() {
     desk.write("years.csv", "name,2023,total\na,1,2\nb,3,4\n");
     desk.refuses("SELECT * FROM '@/years.csv'", &["line 1", "HEADER"]);
     assert_eq!(desk.run("SELECT sum(\"2023\") FROM read_csv('@/years.csv', header => true)"), "4");
+    desk.write("totals.csv", "region,n\nnorth,1\nsouth,2\nTotal,3\n,\n");
+    desk.refuses("SELECT sum(n) FROM '@/totals.csv'", &["line 4", "FOOTER"]);
+    assert_eq!(desk.run("SELECT sum(n) FROM read_csv('@/totals.csv', footer = true)"), "3");
+    assert_eq!(desk.run("SELECT sum(n) FROM read_csv('@/totals.csv', footer = false)"), "6");
+    desk.write("units.csv", "id,weight\n,kg\n1,2\n3,4\n");
+    desk.refuses("SELECT * FROM '@/units.csv'", &["line 2", "OFFSET = 3"]);
     desk.write("pairs.csv", "b,a\n1,2\n");
     desk.run("CREATE TABLE p (a INT, b INT)");
     desk.refuses("COPY p (a, b) FROM '@/pairs.csv'", &["MATCH_BY"]);

@@ -8,7 +8,9 @@ use std::borrow::Cow;
 pub use sniff::{generated_name, sniff};
 use split::Dialect;
 
-use super::source::{Bad, Cell, Row, Split};
+use super::source::{Bad, Block, Cell, Fault, Row, Split};
+use super::spellings::Number;
+use crate::files::rejects::shown;
 use crate::plan::files::{CsvOptions, FileOptions, MatchBy};
 
 /// How one file is written.
@@ -21,6 +23,7 @@ pub struct Layout {
     /// The fields of a row, less any at its end that are always empty.
     pub width: usize,
     trims: bool,
+    footer: Option<bool>,
     /// What was passed over that no option asked for.
     pub notice: Option<String>,
 }
@@ -50,9 +53,35 @@ impl<'a> Fields<'a> {
 impl Layout {
     pub fn split(&self, bytes: &[u8], is_last: bool, line: u64) -> Split {
         let mut split = self.dialect.split(bytes, is_last, line, usize::MAX);
+        let Block { rows, bad, cells, .. } = &mut split.block;
         if line < self.first_line {
-            split.block.rows.retain(|row| row.line >= self.first_line);
-            split.block.bad.retain(|bad| bad.row.line >= self.first_line);
+            rows.retain(|row| row.line >= self.first_line);
+            bad.retain(|bad| bad.row.line >= self.first_line);
+        }
+        let values = |row: &Row| {
+            let cells = cells[row.cells.start as usize..row.cells.end as usize].iter();
+            let values =
+                cells.map(|cell| bytes[cell.start as usize..cell.end as usize].trim_ascii());
+            values
+                .filter(|value| !value.is_empty())
+                .map(String::from_utf8_lossy)
+                .collect::<Vec<_>>()
+        };
+        let filled = rows.iter().rfind(|row| !values(row).is_empty());
+        let last =
+            filled.into_iter().chain(bad.last().map(|bad| &bad.row)).max_by_key(|row| row.line);
+        let Some(last) = last.cloned() else { return split };
+        let is_in_doubt = is_last && self.footer.is_none() && is_total(&values(&last));
+        if !is_last || is_in_doubt || self.footer == Some(true) {
+            rows.retain(|row| row.line < last.line);
+            bad.retain(|bad| bad.row.line < last.line);
+        }
+        if is_in_doubt {
+            let cause = "the last row could be totals or data; set FOOTER to true to pass over it, or to false";
+            bad.push(Bad { fault: Fault::Ambiguous, ..last.malformed(cause) });
+        } else if !is_last {
+            // It may yet prove to be the file's last, so it waits for the next block.
+            (split.taken_bytes, split.next_line) = (last.bytes.start as usize, last.line);
         }
         split
     }
@@ -93,7 +122,7 @@ impl Layout {
                 None => "set DELIMITER, or NULL_PADDING = true to fill short rows",
             };
             let (found, wanted, delimiter) = (cells.len(), self.width, self.dialect.delimiter.escape_debug());
-            let (row_text, plural) = (crate::files::rejects::shown(&fields.text[row.range()]), if found == 1 { "" } else { "s" });
+            let (row_text, plural) = (shown(&fields.text[row.range()]), if found == 1 { "" } else { "s" });
             bad.push(row.malformed(format!(
                 "{row_text} has {found} field{plural}, not {wanted}, with '{delimiter}' as the delimiter; {remedy}"
             )));
@@ -126,6 +155,17 @@ impl Layout {
             Some(if cell.has_escapes { unescaped(text, &self.dialect).into() } else { text.into() })
         })
     }
+}
+
+/// Whether a row's filled values are such as a spreadsheet's row of totals has.
+fn is_total(values: &[Cow<str>]) -> bool {
+    let [label, numbers @ ..] = values else { return false };
+    let is_number =
+        |text: &Cow<str>| [false, true].iter().any(|comma| Number::read(text, *comma).is_some());
+    ["total", "totals", "grand total", "sum"]
+        .contains(&label.trim_end_matches(':').to_lowercase().as_str())
+        && !numbers.is_empty()
+        && numbers.iter().all(is_number)
 }
 
 fn unescaped(text: &str, dialect: &Dialect) -> String {

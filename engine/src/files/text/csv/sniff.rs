@@ -9,6 +9,7 @@ use super::split::Dialect;
 use super::{Fields, Layout, unescaped};
 use crate::files::matching;
 use crate::files::text::infer;
+use crate::files::text::source::{self, Cell, Row};
 use crate::plan::files::{FileColumn, FileOptions};
 use crate::plan::types;
 
@@ -23,8 +24,8 @@ struct Line {
     /// The number of the line after it.
     next: u64,
     values: Vec<String>,
-    /// Whether a space follows each of its delimiters.
-    is_padded: bool,
+    /// Whether a space follows each of its delimiters. `None` if no field can show it.
+    is_padded: Option<bool>,
 }
 
 impl Line {
@@ -103,26 +104,19 @@ impl Reading {
         let max_rows = HEAD_ROWS + skipped_lines.min(HEAD_ROWS as u64) as usize;
         let split = dialect.split(head, is_last, 1, max_rows);
         let (mut rows, head) = (split.block.rows, &head[..split.taken_bytes]);
-        let text = crate::files::text::source::text(head, &mut Vec::new(), &mut Vec::new(), None);
+        let text = source::text(head, &mut Vec::new(), &mut Vec::new(), None);
         let fields = Fields { text: &text, cells: &split.block.cells };
         rows.retain(|row| !fields.of(row).iter().all(|cell| fields.is_blank(cell)));
-        let line = |row: &super::Row| {
+        let line = |row: &Row| {
             let value = |cell| unescaped(fields.raw(cell).trim(), &dialect);
-            let is_padded = |cell: &super::Cell| {
-                let start = cell.start as usize;
-                if cell.is_quoted {
-                    head[start - 2] == b' '
-                } else {
-                    head.get(start) == Some(&b' ')
-                        || cell.end == row.bytes.end && cell.start == cell.end
-                }
-            };
+            let is_padded = |cell: &Cell| fields.raw(cell).starts_with(' ');
+            let is_neutral = |cell: &Cell| cell.is_quoted || cell.start == row.bytes.end;
             let cells = fields.of(row);
             Line {
                 number: row.line,
-                next: row.line + 1 + crate::files::text::source::line_breaks(&head[row.range()]),
+                next: row.line + 1 + source::line_breaks(&head[row.range()]),
                 values: cells.iter().map(value).collect(),
-                is_padded: cells[1..].iter().all(is_padded),
+                is_padded: cells[1..].iter().filter(|cell| !is_neutral(cell)).map(is_padded).min(),
             }
         };
         let lines: Vec<Line> = rows.iter().map(line).collect();
@@ -202,6 +196,17 @@ impl Reading {
             ));
         }
         self.header = has_header.unwrap_or(opposing == 0).then_some(top);
+        if let (None, Some(next)) = (has_header, self.lines.get(top + 1).filter(|_| opposing == 0))
+            && self.signs_of_header(top + 1) == (next.filled(), 0)
+            && self.lines.len() > top + 3
+            && next.values.len() > 1
+            && !next.values.concat().contains(|own: char| own.is_ascii_digit())
+        {
+            let (number, after) = (next.number, next.next);
+            self.doubt = Some(format!(
+                "line {number} could be units or data; set HEADER = true to load it, or give COLUMNS and OFFSET = {after}"
+            ));
+        }
         // A delimiter at the end of each row makes no column.
         let own = self.lines[top].values.len();
         let least = if self.header.is_some() { 1 } else { (own - 1).max(1) };
@@ -290,14 +295,15 @@ impl Reading {
                 }),
             }
         });
-        let rows = header.into_iter().chain(self.body()).filter(|line| line.values.len() > 1);
-        let has_text = |line: &Line| line.values[1..].iter().any(|value| !value.is_empty());
-        let is_padded = rows.clone().any(has_text) && rows.clone().all(|line| line.is_padded);
+        let is_padded =
+            header.into_iter().chain(self.body()).filter_map(|line| line.is_padded).min()
+                == Some(true);
         Ok(Layout {
             first_line: header.map_or(1, |line| line.next).max(skipped_lines.saturating_add(1)),
             names,
             width: self.width,
             trims: options.csv.trims.unwrap_or(is_padded && !options.csv.has_backslashes),
+            footer: options.csv.footer,
             notice,
             dialect: self.dialect,
         })
