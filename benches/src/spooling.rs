@@ -50,7 +50,9 @@ pub fn run(options: &Options) -> Result<()> {
     println!("{:8}{}", "", budgets_mb.map(|megabytes| format!("{megabytes:8} ")).concat());
     let mut curves = Vec::new();
     for (name, sql) in QUERIES {
-        let expected = texts(whole.query(sql)?)?;
+        // Untimed, so that no timed run is the first to read its columns.
+        let (_, expected) = time(whole, sql, budgets_mb[0], 1)?;
+        time(tenth, sql, budgets_mb[0], 1)?;
         let mut curve = Vec::new();
         for megabytes in budgets_mb {
             let (timing, rows) = time(whole, sql, megabytes, options.runs)?;

@@ -82,12 +82,15 @@ impl SpooledJoin {
     }
 
     pub fn build_intake(self: &Arc<Self>) -> Result<Intake> {
-        self.intake(BUILD, 0)
+        self.first_intake(BUILD)
     }
 
-    fn intake(self: &Arc<Self>, side: usize, depth: u32) -> Result<Intake> {
-        let partitioner = Partitioner::new(depth, &self.statement, &self.counters)?;
-        Ok(Intake { join: self.clone(), side, partitioner, whole: Pile::default() })
+    fn first_intake(self: &Arc<Self>, side: usize) -> Result<Intake> {
+        Ok(self.intake(side, Partitioner::new(0, &self.statement, &self.counters)?))
+    }
+
+    fn intake(self: &Arc<Self>, side: usize, partitioner: Partitioner) -> Intake {
+        Intake { join: self.clone(), side, partitioner, whole: Pile::default() }
     }
 
     /// For a build side that nothing has read yet.
@@ -102,7 +105,7 @@ impl SpooledJoin {
     ) -> Result<Vec<Intake>> {
         let push =
             |intake: &mut Intake, batch| intake.join.counters.clone().timed(|| intake.push(batch));
-        exec::drain(rows, &self.statement, || self.intake(side, 0), push, Ok).await
+        exec::drain(rows, &self.statement, || self.first_intake(side), push, Ok).await
     }
 
     /// Reads `probe`, and returns the join's rows in that many partitions.
@@ -140,11 +143,16 @@ impl SpooledJoin {
         let planned = async move {
             let Pair { sides: [probe, mut build], depth } = pair;
             if room.cost(&build) > room.size() && self.hashers.is_some() && depth < MAX_DEPTH {
-                let rows = build.rows();
-                let parts = self.split(BUILD, build, depth).await?;
+                // Twice as many as would just do, since they will not be equal.
+                let (rows, count) = (build.rows(), 2 * room.cost(&build) / room.size().max(1));
+                let parts = self.split(BUILD, build, count, depth).await?;
                 if parts.iter().all(|part| has_shrunk(part, rows)) {
-                    let pairs =
-                        pairs(self.split(PROBE, probe, depth).await?, parts, depth + 1, room);
+                    let pairs = pairs(
+                        self.split(PROBE, probe, count, depth).await?,
+                        parts,
+                        depth + 1,
+                        room,
+                    );
                     let joined = move |pair| self.clone().rows(pair, room);
                     return Ok(stream::iter(pairs).flat_map(joined).boxed());
                 }
@@ -165,8 +173,15 @@ impl SpooledJoin {
         planned.try_flatten_stream().boxed()
     }
 
-    async fn split(self: &Arc<Self>, side: usize, rows: Pile, depth: u32) -> Result<Vec<Pile>> {
-        let mut intake = self.intake(side, depth)?;
+    async fn split(
+        self: &Arc<Self>,
+        side: usize,
+        rows: Pile,
+        parts: u64,
+        depth: u32,
+    ) -> Result<Vec<Pile>> {
+        let partitioner = Partitioner::with_parts(parts, depth, &self.statement, &self.counters)?;
+        let mut intake = self.intake(side, partitioner);
         for parked in rows.0 {
             self.counters.timed(|| intake.push(parked.load()?))?;
             tokio::task::yield_now().await;

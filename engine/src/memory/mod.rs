@@ -13,6 +13,7 @@ mod parked;
 mod partitioner;
 mod residents;
 mod spool;
+mod wire;
 
 pub use budget::{Allowance, Budget, Reservation};
 pub use groups::SpooledGroups;

@@ -10,12 +10,14 @@ use crate::Result;
 use crate::exec::{self, Statement};
 use crate::monitor::Counters;
 
-const PARTITION_BITS: u32 = 6;
+const PARTITION_BITS: u32 = 7;
 const PARTITIONS: usize = 1 << PARTITION_BITS;
+/// With fewer, two large keys would too often stay together.
+const MIN_PARTITIONS: u64 = 8;
 /// How often rows can be partitioned before their hash has no bits left.
 pub const MAX_DEPTH: u32 = u64::BITS / PARTITION_BITS;
-/// Rows are dealt out this many bytes at a time, which gives blocks that are worth a write.
-const BUFFER_BYTES: u64 = 8 << 20;
+/// Rows wait until each partition has about this many bytes of them, if there is room.
+const BLOCK_BYTES: u64 = 64 << 10;
 
 /// One worker's rows, on their way into partitions. Equal hashes at one depth meet in one partition.
 pub struct Partitioner {
@@ -34,25 +36,37 @@ pub struct Partitioner {
 impl Partitioner {
     /// `depth` is how many times these rows have been partitioned before.
     pub fn new(depth: u32, statement: &Arc<Statement>, counters: &Arc<Counters>) -> Result<Self> {
+        Partitioner::with_parts(PARTITIONS as u64, depth, statement, counters)
+    }
+
+    /// For rows of which it is known that about `parts` partitions will do. Fewer make larger blocks.
+    pub fn with_parts(
+        parts: u64,
+        depth: u32,
+        statement: &Arc<Statement>,
+        counters: &Arc<Counters>,
+    ) -> Result<Self> {
+        let parts = parts.clamp(MIN_PARTITIONS, PARTITIONS as u64).next_power_of_two();
         let room_bytes = statement.memory.room_bytes() / statement.threads as u64;
         Ok(Partitioner {
             depth,
             waiting: Vec::new(),
-            members: vec![Vec::new(); PARTITIONS],
+            members: vec![Vec::new(); parts as usize],
             waiting_rows: 0,
             waiting_bytes: 0,
-            buffer: statement.memory.reserve(room_bytes.min(2 * BUFFER_BYTES))?,
-            piles: vec![Pile::default(); PARTITIONS],
+            buffer: statement.memory.reserve(room_bytes.min(2 * parts * BLOCK_BYTES))?,
+            piles: vec![Pile::default(); parts as usize],
             statement: statement.clone(),
             counters: counters.clone(),
         })
     }
 
     pub fn push(&mut self, batch: RecordBatch, hashes: &[u64]) -> Result<()> {
+        let unused_bits = u64::BITS - self.piles.len().ilog2();
         for (row, hash) in (self.waiting_rows..).zip(hashes) {
             // The tables that a partition goes into use the hash too, and need all its bits to vary.
             let mixed = (hash ^ (hash >> 32)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-            let partition = mixed << (self.depth * PARTITION_BITS) >> (u64::BITS - PARTITION_BITS);
+            let partition = mixed << (self.depth * PARTITION_BITS) >> unused_bits;
             self.members[partition as usize].push(row);
         }
         self.waiting_rows += hashes.len() as u32;
@@ -71,7 +85,7 @@ impl Partitioner {
         let members: Vec<UInt32Array> =
             self.members.iter_mut().map(|rows| std::mem::take(rows).into()).collect();
         // A column at a time, so that the one being read stays in cache.
-        let mut columns = vec![Vec::new(); PARTITIONS];
+        let mut columns = vec![Vec::new(); members.len()];
         for column in all.columns() {
             for (own, rows) in columns.iter_mut().zip(&members).filter(|it| !it.1.is_empty()) {
                 own.push(take(column, rows, None)?);
@@ -88,9 +102,10 @@ impl Partitioner {
 
     /// The partitions of all the workers together.
     pub fn finish(workers: impl IntoIterator<Item = Partitioner>) -> Result<Vec<Pile>> {
-        let mut piles = vec![Pile::default(); PARTITIONS];
+        let mut piles = Vec::new();
         for mut worker in workers {
             worker.deal()?;
+            piles.resize_with(worker.piles.len(), Pile::default);
             piles.iter_mut().zip(worker.piles).for_each(|(all, own)| all.0.extend(own.0));
         }
         Ok(piles)

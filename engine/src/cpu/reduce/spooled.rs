@@ -1,7 +1,8 @@
 //! The second phase of a Reduce whose partials did not fit: they come back a partition at a time.
 //!
 //! A partition is merged into one table. If even that outgrows its room, the table's groups are
-//! partitioned further, so many rows of few keys never are.
+//! partitioned further, so many rows of few keys never are. Once a table has filled without reducing
+//! its rows, the rest go on as they are.
 
 use std::sync::Arc;
 
@@ -74,27 +75,47 @@ impl Merger {
         let merged = async move {
             let mut reservation = self.statement.memory.reservation();
             let (mut groups, mut further) = (self.table()?, None);
+            let (all_rows, mut merged_rows, mut is_merging) = (pile.rows(), 0, true);
             for parked in pile.0 {
                 self.statement.cancellation.check()?;
                 self.counters.timed(|| {
-                    groups.merge(&data::unpack(&parked.load()?))?;
+                    let partial = data::unpack(&parked.load()?);
+                    if let Some(further) = further.as_mut().filter(|_| !is_merging) {
+                        return partition(partial, further);
+                    }
+                    groups.merge(&partial)?;
+                    merged_rows += parked.rows();
                     // Its columns are copied once when it is emitted.
                     reservation.resize(2 * groups.size_bytes())?;
                     let can_split = groups.len() > 1 && depth < MAX_DEPTH;
-                    if reservation.size_bytes() > self.room_bytes && can_split {
-                        let full = std::mem::replace(&mut groups, self.table()?);
-                        self.hand_on(full, &mut further, depth)?;
+                    if reservation.size_bytes() <= self.room_bytes || !can_split {
+                        return Ok(());
                     }
-                    Ok::<_, crate::Error>(())
+                    let further = match &mut further {
+                        Some(further) => further,
+                        None => {
+                            // Twice as many as would just do, since they will not be equal.
+                            let parts = 2 * all_rows / merged_rows as u64;
+                            let Merger { statement, counters, .. } = &*self;
+                            further
+                                .insert(Partitioner::with_parts(parts, depth, statement, counters)?)
+                        }
+                    };
+                    is_merging = std::mem::take(&mut merged_rows) >= 2 * groups.len();
+                    partition(
+                        std::mem::replace(&mut groups, self.table()?).into_partial()?,
+                        further,
+                    )?;
+                    reservation.resize(0)
                 })?;
                 tokio::task::yield_now().await;
             }
-            if further.is_none() {
+            let Some(mut further) = further else {
                 let batch = self.counters.timed(|| self.batch(groups))?;
                 return Ok(exec::holding(stream::iter([Ok(batch)]).boxed(), reservation));
-            }
-            self.hand_on(groups, &mut further, depth)?;
-            let piles = stream::iter(together(Partitioner::finish(further)?));
+            };
+            partition(groups.into_partial()?, &mut further)?;
+            let piles = stream::iter(together(Partitioner::finish([further])?));
             Ok(piles.flat_map(move |pile| self.clone().groups(pile, depth + 1)).boxed())
         };
         merged.try_flatten_stream().boxed()
@@ -103,14 +124,6 @@ impl Merger {
     fn table(&self) -> Result<Groups> {
         let of_integers = self.grouping.codec.range().is_some();
         Groups::new(&self.grouping, Numbering::Hashed(KeyTable::new(of_integers, 0)))
-    }
-
-    fn hand_on(&self, groups: Groups, further: &mut Option<Partitioner>, depth: u32) -> Result<()> {
-        let partitioner = match further {
-            Some(partitioner) => partitioner,
-            None => further.insert(Partitioner::new(depth, &self.statement, &self.counters)?),
-        };
-        partition(groups.into_partial()?, partitioner)
     }
 
     fn batch(&self, groups: Groups) -> Result<RecordBatch> {

@@ -73,8 +73,8 @@ impl Sort {
         }
         let merged = async move {
             let workers = self.input.partitions().clamp(1, self.statement.threads);
-            let room_bytes = self.statement.memory.room_bytes() / workers as u64;
-            let start = || Ok(Runs::new(self.clone(), room_bytes));
+            let room_bytes = self.statement.memory.room_bytes();
+            let start = || Ok(Runs::new(self.clone(), room_bytes, workers));
             let all = exec::drain(&self.input, &self.statement, start, Runs::push, Runs::finish);
             let runs = all.await?.concat();
             let Sort { order, statement, counters, .. } = &*self;
@@ -91,14 +91,16 @@ struct Runs {
     waiting: Vec<RecordBatch>,
     waiting_rows: usize,
     waiting_bytes: u64,
+    /// This worker's, and that of all together.
     room_bytes: u64,
+    sort_room_bytes: u64,
     reservation: Reservation,
     /// A row that `limit` rows are known not to sort after.
     bound: Option<RecordBatch>,
 }
 
 impl Runs {
-    fn new(sort: Arc<Sort>, room_bytes: u64) -> Runs {
+    fn new(sort: Arc<Sort>, sort_room_bytes: u64, workers: usize) -> Runs {
         let reservation = sort.statement.memory.reservation();
         let (runs, waiting) = Default::default();
         Runs {
@@ -107,7 +109,8 @@ impl Runs {
             waiting,
             waiting_rows: 0,
             waiting_bytes: 0,
-            room_bytes,
+            room_bytes: sort_room_bytes / workers as u64,
+            sort_room_bytes,
             reservation,
             bound: None,
         }
@@ -178,7 +181,7 @@ impl Runs {
     fn close_run(&mut self) -> Result<()> {
         let sort = self.sort.clone();
         let block_rows =
-            memory::block_rows(self.waiting_rows as u64, self.waiting_bytes, &sort.statement);
+            memory::block_rows(self.waiting_rows as u64, self.waiting_bytes, self.sort_room_bytes);
         let blocks = self.sorted(block_rows)?;
         // Parking counts them again.
         self.reservation.resize(self.reservation.size_bytes() / COPIES)?;

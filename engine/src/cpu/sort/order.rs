@@ -4,13 +4,14 @@
 //! integers are sorted. Only rows that they leave tied are compared value by value.
 
 use std::cmp::Ordering;
-use std::ops::{BitOr, Shl, Shr};
+use std::ops::{BitOr, Range, Shl, Shr};
+use std::sync::Arc;
 
 use datafusion::arrow::array::{
     Array, ArrayRef, AsArray, DynComparator, RecordBatch, UInt32Array, make_comparator,
 };
 use datafusion::arrow::buffer::BooleanBuffer;
-use datafusion::arrow::compute::{SortOptions, concat, take};
+use datafusion::arrow::compute::{SortOptions, concat, interleave, take};
 use datafusion::arrow::datatypes::{
     DataType, Decimal128Type, Float32Type, Float64Type, Int32Type, Int64Type,
 };
@@ -40,32 +41,6 @@ impl SortOrder {
         limit: usize,
         block_rows: usize,
     ) -> Result<Vec<RecordBatch>> {
-        self.arrange(batches, false, limit, block_rows)
-    }
-
-    /// The same, quicker for batches that are each in order.
-    pub fn merge(&self, batches: Vec<RecordBatch>, block_rows: usize) -> Result<Vec<RecordBatch>> {
-        self.arrange(batches, true, usize::MAX, block_rows)
-    }
-
-    /// How many rows of `sorted` do not sort after the one row of `bound`.
-    pub fn rows_up_to(&self, sorted: &RecordBatch, bound: &RecordBatch) -> Result<usize> {
-        let compare = comparator(&self.keys, sorted.columns(), bound.columns())?;
-        let (mut low, mut high) = (0, sorted.num_rows());
-        while low < high {
-            let middle = low.midpoint(high);
-            if compare(middle, 0).is_le() { low = middle + 1 } else { high = middle }
-        }
-        Ok(low)
-    }
-
-    fn arrange(
-        &self,
-        batches: Vec<RecordBatch>,
-        has_runs: bool,
-        limit: usize,
-        block_rows: usize,
-    ) -> Result<Vec<RecordBatch>> {
         let Some(schema) = batches.first().map(RecordBatch::schema) else { return Ok(Vec::new()) };
         let rows = batches.iter().map(RecordBatch::num_rows).sum::<usize>();
         let rows = u32::try_from(rows).map_err(|_| Error::internal("a sort's run is too long"))?;
@@ -75,7 +50,7 @@ impl SortOrder {
         let columns = (0..schema.fields().len()).map(whole).collect::<Result<Vec<_>, _>>()?;
         drop(batches);
 
-        let mut order = self.permutation(&columns, rows, has_runs)?;
+        let mut order = self.permutation(&columns, rows, false)?;
         order.truncate(limit);
         let picks: Vec<UInt32Array> =
             order.chunks(block_rows).map(|it| it.to_vec().into()).collect();
@@ -87,6 +62,68 @@ impl SortOrder {
         }
         let blocks = blocks.into_iter().zip(picks);
         blocks.map(|(columns, picks)| exec::batch(&schema, columns, picks.len())).collect()
+    }
+
+    /// The rows of `stretches`, which are each in order, in batches of `block_rows`. Nothing is sliced,
+    /// since a stretch may have fewer rows than columns.
+    pub fn merge(
+        &self,
+        stretches: &[(Arc<RecordBatch>, Range<usize>)],
+        block_rows: usize,
+    ) -> Result<Vec<RecordBatch>> {
+        let Some((first, _)) = stretches.first() else { return Ok(Vec::new()) };
+        let pick = |column: usize, places: &[(usize, usize)]| {
+            let sources: Vec<_> =
+                stretches.iter().map(|(batch, _)| &**batch.column(column)).collect();
+            interleave(&sources, places)
+        };
+        let mut places = Vec::new();
+        for (source, (_, rows)) in stretches.iter().enumerate() {
+            places.extend(rows.clone().map(|row| (source, row)));
+        }
+        let keys = self.keys.iter().map(|&(column, _)| pick(column, &places));
+        let keys = keys.collect::<Result<Vec<_>, _>>()?;
+        let of_keys = SortOrder { keys: (0..).zip(self.keys.iter().map(|key| key.1)).collect() };
+        let order = of_keys.permutation(&keys, places.len() as u32, true)?;
+        let block = |rows: &[u32]| {
+            let places: Vec<_> = rows.iter().map(|&row| places[row as usize]).collect();
+            let columns = (0..first.num_columns()).map(|column| pick(column, &places));
+            exec::batch(first.schema_ref(), columns.collect::<Result<_, _>>()?, rows.len())
+        };
+        order.chunks(block_rows).map(block).collect()
+    }
+
+    /// Orders two rows. Unlike a [`comparator`], it allocates nothing for the usual types.
+    pub fn compare(
+        &self,
+        (left, left_row): (&RecordBatch, usize),
+        (right, right_row): (&RecordBatch, usize),
+    ) -> Result<Ordering> {
+        for &(key, options) in &self.keys {
+            let (left, right) = (left.column(key), right.column(key));
+            macro_rules! by {
+                ($($view:tt)*) => {{
+                    let (left, right) = (left.$($view)*, right.$($view)*);
+                    let order = || left.value(left_row).cmp(&right.value(right_row));
+                    match (left.is_valid(left_row), right.is_valid(right_row)) {
+                        (true, true) if options.descending => order().reverse(),
+                        (true, true) => order(),
+                        (left, right) if options.nulls_first => left.cmp(&right),
+                        (left, right) => right.cmp(&left),
+                    }
+                }};
+            }
+            let order = match left.data_type() {
+                DataType::Int32 => by!(as_primitive::<Int32Type>()),
+                DataType::Int64 => by!(as_primitive::<Int64Type>()),
+                DataType::Utf8View => by!(as_string_view()),
+                _ => make_comparator(left, right, options)?(left_row, right_row),
+            };
+            if order.is_ne() {
+                return Ok(order);
+            }
+        }
+        Ok(Ordering::Equal)
     }
 
     fn permutation(&self, columns: &[ArrayRef], rows: u32, has_runs: bool) -> Result<Vec<u32>> {

@@ -43,7 +43,8 @@ impl Run<'_> {
                 self.read_out(node, pipeline, input, &mut |batch| {
                     let (rows, size_bytes) =
                         (batch.num_rows(), batch.columns().iter().map(memory::size_bytes).sum());
-                    let block_rows = memory::block_rows(rows as u64, size_bytes, statement);
+                    let block_rows =
+                        memory::block_rows(rows as u64, size_bytes, statement.memory.room_bytes());
                     for first in (0..rows).step_by(block_rows) {
                         let block = batch.slice(first, block_rows.min(rows - first));
                         run.0.push(Parked::new(&block, &statement.memory, &counters)?);
