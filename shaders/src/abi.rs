@@ -35,6 +35,8 @@ constants! {
     NO_SLOT = u32::MAX;
     DIGIT_BITS = 31;
     DIGIT_TAKEN = 1 << DIGIT_BITS;
+    /// Holds any number or timestamp as text.
+    PRINTED_WORDS = 11;
     /// The greatest code that a row raised: [`DIVISION_BY_ZERO`] or a [`crate::Check`]'s.
     STATUS_FAILURE = 0;
     /// Set if the driver ended a loop early. Nothing else that the kernel wrote can be believed.
@@ -57,6 +59,8 @@ pub const FIRST_MEMORY_BINDING: u32 = 3;
 pub const RESERVED_BINDINGS: usize = 2;
 pub const MAX_STEPS: usize = (STATUS_WORDS - STATUS_KEPT) as usize;
 pub const DIVISION_BY_ZERO: u32 = 1;
+/// Raised by [`crate::Op::Read`]. It outranks the other codes, which its wrong value may have caused.
+pub const UNDECIDED_FAILURE: u32 = u32::MAX;
 /// The blocks that a workgroup has in hand at once.
 pub const TILE_WIDTH: u32 = WORKGROUP_SIZE / LANES;
 /// The most blocks that one invocation goes through.

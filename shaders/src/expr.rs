@@ -86,6 +86,19 @@ pub enum Op {
     WideMean,
     /// `[integer, integer]`.
     Bitwise(BitFold),
+    /// `[integer, count]`, both of the result's class, whose width the count is taken modulo.
+    Shift {
+        is_left: bool,
+    },
+    /// `[integer or Bool]`: its text.
+    Print(Spelling),
+    /// `[text]`, or `[float]` for a decimal: the integer or Bool that it spells, within the limit of
+    /// the check. Any other raises [`crate::abi::UNDECIDED_FAILURE`], since only the host knows
+    /// every spelling and every message. If `is_lenient`, what is surely wrong is NULL instead.
+    Read {
+        spelling: Spelling,
+        is_lenient: bool,
+    },
     /// `[integer or Bool]`.
     Convert,
     /// `[integer]`, read as unsigned, in a wider class.
@@ -168,6 +181,19 @@ pub enum Op {
         leaves: u32,
         fold: RangeFold,
     },
+}
+
+/// How an integer or a Bool is written as text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Spelling {
+    Integer,
+    /// With this many of its digits after the point.
+    Decimal(u8),
+    /// Of days since 1970.
+    Date,
+    /// Of microseconds since 1970.
+    Timestamp,
+    Bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -337,6 +363,7 @@ impl Expr {
         let args: Vec<Expr> = args.into_iter().collect();
         let nullable = match &op {
             Op::Null | Op::Fail(_) | Op::OnlyIf | Op::Find { .. } => true,
+            Op::Read { is_lenient: true, .. } => true,
             Op::IsNull => false,
             Op::Decode(slab) => slab.format.nullable,
             Op::Case => args.iter().skip(1).step_by(2).chain(args.last()).any(|arg| arg.nullable),

@@ -26,7 +26,7 @@ mod validate;
 
 pub use expr::{
     Arithmetic, Check, Class, Comparison, DatePart, Expr, Field, FloatOp, Op, Range, RangeFold,
-    Rounding, TextOp, Var,
+    Rounding, Spelling, TextOp, Var,
 };
 pub use generate::generate;
 pub use kernel::{Access, Dispatch, Kernel, Memory, Program};

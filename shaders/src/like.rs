@@ -11,6 +11,7 @@ pub struct Pattern {
     /// The states that a `_` leads to.
     pub(crate) within_character: u32,
     pub(crate) matched: u32,
+    pub(crate) ignores_case: bool,
 }
 
 impl Pattern {
@@ -18,8 +19,13 @@ impl Pattern {
 
     /// `\` is the escape. `None` if the pattern has more than [`Self::MAX_POSITIONS`].
     pub fn new(like: &str) -> Option<Pattern> {
-        let mut pattern =
-            Pattern { takes: vec![0; 256], before_any: 0, within_character: 0, matched: 1 };
+        let mut pattern = Pattern {
+            takes: vec![0; 256],
+            before_any: 0,
+            within_character: 0,
+            matched: 1,
+            ignores_case: false,
+        };
         let mut bytes = like.bytes();
         while let Some(byte) = bytes.next() {
             if byte == b'%' {
@@ -39,5 +45,12 @@ impl Pattern {
             pattern.matched = position;
         }
         Some(pattern)
+    }
+
+    /// The same for ILIKE. `None` too if the pattern is not ASCII.
+    pub fn ignoring_case(like: &str) -> Option<Pattern> {
+        let mut pattern = Pattern::new(&like.to_ascii_lowercase()).filter(|_| like.is_ascii())?;
+        pattern.takes.copy_within(usize::from(b'a')..=usize::from(b'z'), b'A'.into());
+        Some(Pattern { ignores_case: true, ..pattern })
     }
 }

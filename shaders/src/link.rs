@@ -33,10 +33,13 @@ pub(crate) enum Block {
     Search,
     Text,
     TextPair,
+    TextPrint,
+    TextRead,
 }
 
 /// The blocks that are not templates.
-const LIBRARY: [&str; 8] = [
+const LIBRARY: [&str; 9] = [
+    include_str!("../wgsl/blocks/reading.wgsl"),
     include_str!("../wgsl/blocks/exact_term.wgsl"),
     include_str!("../wgsl/blocks/float_arithmetic.wgsl"),
     include_str!("../wgsl/blocks/utf8.wgsl"),
@@ -70,6 +73,8 @@ impl Block {
             Block::Accumulate => include_str!("../wgsl/blocks/accumulate.wgsl"),
             Block::Text => include_str!("../wgsl/blocks/text.wgsl"),
             Block::TextPair => include_str!("../wgsl/blocks/text_pair.wgsl"),
+            Block::TextPrint => include_str!("../wgsl/blocks/text_print.wgsl"),
+            Block::TextRead => include_str!("../wgsl/blocks/text_read.wgsl"),
             Block::Ranges => include_str!("../wgsl/blocks/ranges.wgsl"),
             Block::Search => include_str!("../wgsl/blocks/search.wgsl"),
         }

@@ -1,9 +1,10 @@
 //! The calls of the host's function library that kernels compute too.
 
+use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use penstock_shaders::layout::BitFold;
-use penstock_shaders::{FloatOp, Op, Rounding, TextOp};
+use penstock_shaders::{FloatOp, Op, Pattern, Rounding, Spelling, TextOp};
 
-use crate::plan::{Aggregate, AggregateFunction, Callee, Class, Expr, ExprOp};
+use crate::plan::{Aggregate, AggregateFunction, Callee, Class, Expr, ExprOp, Value, types};
 
 /// A borrowed aggregate that a group's table can hold.
 #[derive(Clone, Copy)]
@@ -29,11 +30,19 @@ pub fn scalar(expr: &Expr) -> Option<(Op, &[Expr])> {
         (Callee::Cast { lenient: false }, _) if class.is_float() && expr.data_type.is_integer() => {
             Op::Float(FloatOp::ToInteger)
         }
+        (&Callee::Cast { lenient }, [given]) => of_cast(given, &expr.data_type, lenient)?,
+        (Callee::Like { case_insensitive: true }, [_, pattern]) if class == Class::Text => {
+            let Value::Text(pattern) = pattern.as_literal()? else { return None };
+            Op::Text(TextOp::Like(Pattern::ignoring_case(pattern)?.into()))
+        }
         (Callee::Operator(symbol), both) if both.iter().all(|arg| arg.data_type.is_integer()) => {
             let bits = match symbol.as_str() {
                 "&" => BitFold::And,
                 "|" => BitFold::Or,
                 "BIT_XOR" => BitFold::Xor,
+                "<<" | ">>" if matches!(expr.data_type, DataType::Int32 | DataType::Int64) => {
+                    return Some((Op::Shift { is_left: symbol == "<<" }, both));
+                }
                 _ => return None,
             };
             return Some((Op::Bitwise(bits), both));
@@ -41,6 +50,32 @@ pub fn scalar(expr: &Expr) -> Option<(Op, &[Expr])> {
         _ => return None,
     };
     Some((op, &expr.args[..1]))
+}
+
+/// Whether a kernel may meet a value in `expr` that it must leave to the CPU.
+pub fn may_be_undecided(expr: &Expr) -> bool {
+    expr.any(&|part| matches!(scalar(part), Some((Op::Read { .. }, _))))
+}
+
+fn of_cast(given: &Expr, to: &DataType, is_lenient: bool) -> Option<Op> {
+    if *to == types::TEXT {
+        return spelling(&given.data_type).map(Op::Print);
+    }
+    let spelling = spelling(to)?;
+    let is_decimal = matches!(spelling, Spelling::Decimal(_));
+    let is_readable = given.class() == Class::Text || given.class().is_float() && is_decimal;
+    is_readable.then_some(Op::Read { spelling, is_lenient })
+}
+
+fn spelling(data_type: &DataType) -> Option<Spelling> {
+    Some(match *data_type {
+        _ if data_type.is_integer() => Spelling::Integer,
+        DataType::Decimal128(_, scale) => Spelling::Decimal(scale.try_into().ok()?),
+        DataType::Date32 => Spelling::Date,
+        DataType::Timestamp(TimeUnit::Microsecond, None) => Spelling::Timestamp,
+        DataType::Boolean => Spelling::Bool,
+        _ => return None,
+    })
 }
 
 fn of_float(name: &str) -> Option<FloatOp> {

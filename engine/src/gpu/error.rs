@@ -42,6 +42,9 @@ pub enum GpuError {
          upgrade the driver, or use device = cpu"
     )]
     CutShort { kernel: String },
+    /// A kernel met a value whose cast is an error, or has a spelling that only the CPU reads.
+    #[error("the GPU could not cast a value; use device = cpu")]
+    Undecided,
     /// The device was reset, removed or destroyed.
     #[error("the GPU was lost: {reason}")]
     Lost { reason: String },
@@ -59,6 +62,7 @@ impl GpuError {
                 Some("the GPU's memory was short")
             }
             GpuError::TooLarge { .. } => Some("too large for the GPU"),
+            GpuError::Undecided => Some("a cast met a value that only the CPU reads"),
             GpuError::Lost { .. } => Some("the GPU was lost"),
             _ => None,
         }

@@ -12,10 +12,10 @@ use hashbrown::HashMap;
 
 use super::device::OVERDRAFT_BYTES;
 use super::run::Attempt;
-use super::{GpuError, TextBounds};
+use super::{GpuError, TextBounds, calls};
 use crate::exec::part::{self, Supply};
 use crate::exec::{self, BatchStream, Producer, SharedPlans, Statement, flow};
-use crate::memory::{SpooledGroups, SpooledJoin};
+use crate::memory::{Parked, Pile, SpooledGroups, SpooledJoin};
 use crate::monitor::{Counters, NodeTree, Stage};
 use crate::plan::{Device, Expr, Field, Node, NodeId, Op};
 use crate::{Error, Result};
@@ -172,7 +172,8 @@ impl GpuProducer {
         let Some(reason) = error.setback().filter(|_| self.way(&self.root) != Way::OnCpu) else {
             return false;
         };
-        match self.largest_holder().filter(|_| !matches!(error, GpuError::Lost { .. })) {
+        let is_of_size = !matches!(error, GpuError::Lost { .. } | GpuError::Undecided);
+        match self.largest_holder().filter(|_| is_of_size) {
             Some(largest) => culprit.unwrap_or(&self.counters(largest)).note(IN_PARTS),
             None => {
                 for node in self.whole_nodes().into_iter().chain([&*self.root]) {
@@ -196,9 +197,13 @@ impl GpuProducer {
                 let is_cut_to_fit = self.largest_holder().is_none();
                 let overdraft_bytes = if is_cut_to_fit { OVERDRAFT_BYTES } else { 0 };
                 let culprit = culprit.clone();
-                return Ok(
-                    Attempt { root, statement, host_inputs, overdraft_bytes, culprit }.rows()
-                );
+                let held = self.streams_a_doubtful_cast(&root).then(|| statement.clone());
+                let rows =
+                    Attempt { root, statement, host_inputs, overdraft_bytes, culprit }.rows();
+                return Ok(match held {
+                    Some(statement) => held_back(rows, statement, self.counters(&self.root)),
+                    None => rows,
+                });
             }
             Way::InParts if matches!(root.op, Op::Join(_)) || !group_keys(&root).is_empty() => {
                 self.in_parts(root, &statement)?
@@ -222,6 +227,14 @@ impl GpuProducer {
                 exits.iter().for_each(|exit| exit.emit(batch.num_rows() as u64, 1))
             })
             .boxed())
+    }
+
+    /// Whether a kernel may still meet a value for the CPU after `node` has yielded a row.
+    fn streams_a_doubtful_cast(&self, node: &Node) -> bool {
+        node.device == Device::Gpu
+            && !matches!(node.op, Op::Reduce(_) | Op::Sort { limit: None, .. })
+            && (node.exprs().into_iter().any(calls::may_be_undecided)
+                || node.inputs.iter().any(|input| self.streams_a_doubtful_cast(input)))
     }
 
     /// Makes a host input of each node that does not run together with `node`.
@@ -284,6 +297,13 @@ impl GpuProducer {
         };
         Ok(rows.map_ok(exec::merged).try_flatten_stream().boxed())
     }
+}
+
+/// `rows`, once all have come, so that their run can still step back at the last of them.
+fn held_back(rows: BatchStream, statement: Arc<Statement>, counters: Arc<Counters>) -> BatchStream {
+    let parked = rows.map(move |batch| Parked::new(&batch?, &statement.memory, &counters));
+    let replay = |all| exec::cooperative(Pile(all).into_batches());
+    parked.try_collect().map_ok(replay).try_flatten_stream().boxed()
 }
 
 /// Values that are equal in all the rows that a Reduce or a Window needs together.

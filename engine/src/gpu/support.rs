@@ -1,6 +1,7 @@
 //! Which nodes the GPU can run.
 //!
-//! Invariant: a node with no obstacle runs whatever its data turns out to be.
+//! Invariant: a node with no obstacle runs whatever its data turns out to be, if need be by
+//! stepping back to the CPU.
 
 use datafusion::arrow::datatypes::DataType;
 use penstock_shaders::abi::{EXACT_PRODUCT_WORDS, EXACT_SUM_WORDS};
@@ -144,7 +145,7 @@ fn operation(expr: &Expr) -> Check {
         ExprOp::Call(Callee::Operator(operator)) => no_kernel(format!("the operator {operator}")),
         ExprOp::Call(Callee::Cast { .. }) => no_kernel("this cast"),
         ExprOp::Call(Callee::LimitLength(_)) => no_kernel("checking the length of text"),
-        ExprOp::Call(Callee::Like { .. }) => no_kernel("ILIKE or a computed LIKE pattern"),
+        ExprOp::Call(Callee::Like { .. }) => no_kernel("this ILIKE or computed LIKE pattern"),
         ExprOp::Like(pattern) if Pattern::new(pattern).is_none() => {
             no_kernel(format!("LIKE patterns of more than {} bytes", Pattern::MAX_POSITIONS))
         }

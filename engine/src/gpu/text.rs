@@ -3,6 +3,7 @@
 //! Between kernels a text lies inside its row, so the device takes only texts whose length is
 //! bounded before the statement runs. Bounds come from the statistics of stored columns.
 
+use datafusion::arrow::datatypes::DataType;
 use hashbrown::{HashMap, HashSet};
 use penstock_shaders::{self as shaders, TextOp};
 use penstock_storage::{ColumnId, Snapshot};
@@ -11,6 +12,7 @@ use super::calls;
 use crate::exec::{SharedPlans, Statement};
 use crate::plan::{
     AggregateFunction, Callee, Class, Expr, ExprOp, Node, Op, ScanSource, TableRef, Value, Var,
+    types,
 };
 
 /// No number, date or time prints longer.
@@ -113,12 +115,20 @@ impl TextBounds {
             {
                 Some(bounds.next()??.min(take.saturating_mul(char::MAX_LEN_UTF8 as u32)))
             }
-            // The host computes the rest.
+            ExprOp::Call(Callee::Cast { .. })
+                if let Some((precision, _)) = types::digits(&expr.args[0].data_type) =>
+            {
+                Some(u32::from(precision) + "-0.".len() as u32)
+            }
+            ExprOp::Call(Callee::Cast { .. }) if expr.args[0].data_type == DataType::Date32 => {
+                Some("YYYY-MM-DD".len() as u32)
+            }
             ExprOp::Call(Callee::Cast { .. })
                 if !matches!(expr.args[0].class(), Class::Text | Class::Opaque) =>
             {
                 Some(MAX_PRINTED_BYTES)
             }
+            // The host computes the rest.
             ExprOp::Call(Callee::Function { name, .. } | Callee::Operator(name)) => {
                 match name.as_str() {
                     "btrim" | "ltrim" | "rtrim" | "left" | "right" | "substr" | "reverse" => {

@@ -6,7 +6,7 @@ use crate::abi::DIVISION_BY_ZERO;
 use crate::tree::{Term, Type};
 use crate::{Class, Expr, FloatOp, Rounding};
 
-fn format(class: Class) -> Term {
+pub(super) fn format(class: Class) -> Term {
     Term::named(Type::Format, if class == Class::I32 { "SINGLE" } else { "DOUBLE" })
 }
 

@@ -7,6 +7,7 @@
 mod aggregate;
 mod arithmetic;
 mod builder;
+mod cast;
 mod float;
 mod phases;
 mod reads;

@@ -5,7 +5,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{arithmetic, reads, text};
+use super::{arithmetic, cast, reads, text};
 use crate::{Expr, Field, Mark, Op, Pipeline, Sink, Var};
 
 /// The most operations to copy 32 times. Compile time grows faster than their number.
@@ -121,5 +121,8 @@ impl Cost {
 
 /// About the most loop turns that this one operation takes.
 pub(super) fn loop_turns(expr: &Expr) -> u32 {
-    arithmetic::loop_turns(expr) + reads::loop_turns(expr) + text::loop_turns(expr)
+    arithmetic::loop_turns(expr)
+        + cast::loop_turns(expr)
+        + reads::loop_turns(expr)
+        + text::loop_turns(expr)
 }

@@ -59,6 +59,10 @@ impl<'a> Generator<'a> {
             Op::And | Op::Or => self.connective(expr, guard),
             Op::Case => self.case(expr, guard),
             Op::IsNull => Value::known(self.value(&expr.args[0], guard).valid.not()),
+            &Op::Read { spelling, is_lenient } => {
+                let written = self.value(&expr.args[0], guard);
+                self.reading(expr, (spelling, is_lenient), written, guard)
+            }
             Op::OnlyIf => {
                 let value = self.value(&expr.args[0], guard);
                 Value { valid: value.valid.and(&self.truth(&expr.args[1], guard)), ..value }
@@ -112,6 +116,17 @@ impl<'a> Generator<'a> {
                 };
                 args[0].to(expr.class).binary(operator, args[1].to(expr.class))
             }
+            Op::Shift { is_left } => {
+                let count =
+                    args[1].to(Type::U32).binary(Operator::And, 32 * expr.class.words() - 1);
+                let value = args[0].to(expr.class);
+                match is_left {
+                    // A signed shift that overflows is undefined on some backends.
+                    true => unsigned(&value).binary(Operator::ShiftLeft, count),
+                    false => value.binary(Operator::ShiftRight, count),
+                }
+            }
+            Op::Print(spelling) => self.print(expr, *spelling, &args[0]),
             Op::Words(first) => Term::from_words(expr.class, &args[0].words()[*first as usize..]),
             Op::Unsigned => unsigned(&args[0]),
             Op::Float(op) => self.float(expr, *op, args, &guard.and(&valid)),

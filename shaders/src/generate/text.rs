@@ -20,6 +20,7 @@ pub(super) fn loop_turns(expr: &Expr) -> u32 {
     };
     match &expr.op {
         Op::Text(TextOp::InList(texts)) => words.min(8) * (texts.count.max(1).ilog2() + 1),
+        Op::Text(TextOp::Like(pattern)) if pattern.ignores_case => 4 * words,
         Op::Text(TextOp::Like(_) | TextOp::Characters | TextOp::Substring { .. }) => words + 1,
         Op::Compare(_) => words,
         _ => 0,
@@ -38,7 +39,7 @@ impl Builder {
         Term::construct(Type::Text(heap), [start, bytes])
     }
 
-    fn heap(&self, text: &Term) -> Symbol {
+    pub(super) fn heap(&self, text: &Term) -> Symbol {
         let Type::Text(heap) = text.ty else { unreachable!("{:?} is not text", text.ty) };
         self.heaps[heap].clone()
     }
@@ -144,7 +145,8 @@ impl Generator<'_> {
                     g.code.constants();
                     vec![g.code.add_constants(pattern.takes.iter().copied()), shape]
                 });
-                Term::call(Type::Bool, within(self, "like"), [args, &automaton].concat())
+                let name = if pattern.ignores_case { "like_any_case" } else { "like" };
+                Term::call(Type::Bool, within(self, name), [args, &automaton].concat())
             }
             TextOp::InList(texts) => {
                 let (constants, list) = self.text_table(expr, texts);

@@ -1,5 +1,7 @@
 // The parts of a date from the year 1 on, given as days since 1970. No bindings, no barriers.
 
+const MICROS_PER_DAY = 86400000000li;
+
 struct Civil {
     year: u32,
     month: u32,
@@ -21,6 +23,13 @@ fn civil(days: i32) -> Civil {
         of_year - (153u * month + 2u) / 5u + 1u,
         of_year,
     );
+}
+
+// The inverse of `civil`, for a year, a month and a day that exist.
+fn days_of(date: vec3<u32>) -> i32 {
+    let year = date.x - u32(date.y <= 2u);
+    let of_year = (153u * ((date.y + 9u) % 12u) + 2u) / 5u + date.z - 1u;
+    return i32(365u * year + year / 4u - year / 100u + year / 400u + of_year) - 719468;
 }
 
 fn date_year(days: i32) -> i32 {

@@ -13,6 +13,11 @@ fn SELF_text_word(text: Text, index: u32) -> u32 {
     return ((SELF_load(first / 4u) >> shift) | high) & (0xffffffffu >> (32u - 8u * bytes));
 }
 
+// Byte `at`, which the text has.
+fn SELF_byte(text: Text, at: u32) -> u32 {
+    return (SELF_load((text.x + at) / 4u) >> ((text.x + at) % 4u * 8u)) & 0xffu;
+}
+
 // `count` bytes from byte `first`, up to 8, with zeros past the end.
 fn SELF_text_piece(text: Text, first: u32, count: u32) -> u64 {
     let piece = Text(text.x + first, min(text.y - min(text.y, first), count));
@@ -70,6 +75,23 @@ fn SELF_like(text: Text, table: u32, shape: vec4<u32>) -> bool {
         if (state == 0u) | ((state & settled) != 0u) {
             break;
         }
+    }
+    return (state & shape.z) != 0u;
+}
+
+// ILIKE, with a pattern in ASCII. Two other characters are a case of an ASCII letter, the long s and
+// the Kelvin sign: when one ends, its letter is taken in its place.
+fn SELF_like_any_case(text: Text, table: u32, shape: vec4<u32>) -> bool {
+    var state = 1u;
+    var before_character = 1u;
+    var recent = 0u;
+    for (var at = 0u; at < text.y; at++) {
+        let byte = SELF_byte(text, at);
+        before_character = select(state, before_character, (byte & 0xc0u) == 0x80u);
+        recent = ((recent << 8u) | byte) & 0xffffffu;
+        let letter = select(select(0u, 0x6bu, recent == 0xe284aau), 0x73u, (recent & 0xffffu) == 0xc5bfu);
+        let is_letter = letter != 0u;
+        state = like_step(select(state, before_character, is_letter), select(byte, letter, is_letter), table, shape);
     }
     return (state & shape.z) != 0u;
 }

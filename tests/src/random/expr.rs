@@ -40,6 +40,8 @@ impl Writer<'_> {
                 "CAST(extract(week FROM {d}) AS INT)",
                 "greatest({=}, {=})",
                 "CAST(sign({n}) AS INT)",
+                "CAST(CAST({=} AS TEXT) AS BIGINT)",
+                "(CAST({=} % 1000 AS INT) >> 2)",
             ],
             Kind::Numeric => &[
                 "({=} + {n})",
@@ -49,6 +51,8 @@ impl Writer<'_> {
                 "floor({=})",
                 "CAST({n} AS NUMERIC(34,1))",
                 "round({=} / 4, 6)",
+                "CAST(CAST({n} AS TEXT) AS NUMERIC(34,1))",
+                "CAST(CAST({i} % 1000 AS DOUBLE PRECISION) / 8 AS NUMERIC(9,2))",
             ],
             Kind::Float => &[
                 "({=} + {=})",
@@ -76,11 +80,14 @@ impl Writer<'_> {
                 "replace({=}, 'a', 'bb')",
                 "concat({=}, {=})",
                 "CAST({i} AS TEXT)",
+                "CAST({d} AS TEXT)",
+                "CAST({b} AS TEXT)",
                 "least({=}, {=})",
             ],
             Kind::Date => &[
                 "({=} + 1)",
                 "({=} - 400)",
+                "CAST(CAST({=} AS TEXT) AS DATE)",
                 "CAST(date_trunc('quarter', {=}) AS DATE)",
                 "CAST({=} - INTERVAL '13 months' AS DATE)",
             ],
@@ -103,6 +110,8 @@ impl Writer<'_> {
                 "(({i}, {t}) {<} ({i}, {t}))",
                 "({t} LIKE '%b')",
                 "({t} LIKE 'a%')",
+                "({t} ILIKE '%A_')",
+                "CAST(CAST({=} AS TEXT) AS BOOLEAN)",
                 "({t} NOT LIKE '%_a%')",
             ],
         };

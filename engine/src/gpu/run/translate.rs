@@ -8,7 +8,7 @@ use penstock_shaders::{
 };
 
 use crate::gpu::text::TextBounds;
-use crate::gpu::{calls, support};
+use crate::gpu::{GpuError, calls, support};
 use crate::plan::{self, Arithmetic, Callee, Comparison, DatePart, ExprOp, Value, types};
 use crate::{Error, Result};
 
@@ -104,6 +104,7 @@ impl Translator {
     /// The error that a kernel raised as `code`.
     pub fn failure(&self, code: u32) -> Error {
         match code.checked_sub(FIRST_FAILURE_CODE) {
+            _ if code == abi::UNDECIDED_FAILURE => GpuError::Undecided.into(),
             Some(index) => self.failures.lock()[index as usize].clone(),
             None => Error::DivisionByZero,
         }
@@ -172,6 +173,9 @@ impl Translator {
                 _ => result.check = Some(self.check(&expr.data_type, expr.limit())),
             }
             result.checks_divisor = matches!(op, FloatOp::Divide | FloatOp::Remainder);
+        } else if let Op::Read { .. } = result.op {
+            let limit = types::limit(&expr.data_type).unwrap_or(plan::Range::new(0, 1));
+            result.check = Some(Check { limit: range(limit), code: abi::UNDECIDED_FAILURE });
         } else if expr.checked {
             if !matches!(result.op, Op::Arithmetic(_) | Op::RoundedRatio { .. } | Op::Convert) {
                 let exact = shaders::Expr { class: Class::I128, ..result };

@@ -2,6 +2,7 @@
 
 mod aggregates;
 mod arithmetic;
+mod casts;
 mod columns;
 mod faults;
 mod floats;
