@@ -3,6 +3,7 @@
 //! Each engine runs in a process of its own and leaves its figures in a file, so the steps can
 //! also run apart, on a machine that gives little time to each.
 
+mod changes;
 mod duckdb;
 mod figures;
 mod generate;
@@ -43,6 +44,8 @@ enum Step {
     Report(Options),
     /// Time a join, a grouping, a sort and a window in less and less memory, and draw the curves
     Spooling(Options),
+    /// Time one-row inserts, a scan after their upkeep, and opening a database of many chunks
+    Changes(changes::Options),
     /// Run the SQL tests in a folder on every profile
     SqlTests { folder: PathBuf },
     /// Run the random comparison for longer than the tests do
@@ -159,6 +162,7 @@ fn main() -> ExitCode {
         Step::Duckdb(options) => duckdb::load_and_time(&options),
         Step::Report(options) => report::print(&options),
         Step::Spooling(options) => spooling::run(&options),
+        Step::Changes(options) => changes::run(&options),
         Step::Random(options) => random::run(&options),
         Step::SqlTests { folder } => sql_tests(&folder),
     };

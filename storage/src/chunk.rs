@@ -99,7 +99,7 @@ struct ColumnRecord {
 enum Place {
     File,
     /// The bytes that the file would have held.
-    Log(Vec<u8>),
+    Log(#[serde(with = "crate::format::bytes")] Vec<u8>),
 }
 
 impl Chunk {

@@ -21,7 +21,7 @@ enum Form {
     /// Sorted and distinct; see [`token`].
     Tokens(Vec<u32>),
     /// The highest rank seen for each index.
-    Registers(Vec<u8>),
+    Registers(#[serde(with = "crate::format::bytes")] Vec<u8>),
 }
 
 impl Sketch {
