@@ -56,8 +56,12 @@ impl Canceller {
 impl Connection {
     pub(super) fn new(database: Arc<Open>) -> Connection {
         let settings = database.shared.settings.clone();
-        let session =
-            Session { settings: settings.clone(), temporary: Vec::new(), state: State::Idle };
+        let session = Session {
+            settings: settings.clone(),
+            settings_to_restore: None,
+            temporary: Vec::new(),
+            state: State::Idle,
+        };
         Connection {
             session: Arc::new(session.into()),
             database,

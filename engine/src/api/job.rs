@@ -62,6 +62,22 @@ impl Job {
     }
 
     pub async fn run(self, request: Request, session: &Mutex<Session>) -> Result<Outcome> {
+        let outcome = self.run_in_transaction(request, session).await;
+        // A transaction that ended without committing takes its SETs with it.
+        let session = &mut *session.lock();
+        let has_ended = matches!(session.state, State::Idle);
+        if let Some(settings) = session.settings_to_restore.take_if(|_| has_ended) {
+            self.switch_to(&settings);
+            session.settings = settings;
+        }
+        outcome
+    }
+
+    async fn run_in_transaction(
+        &self,
+        request: Request,
+        session: &Mutex<Session>,
+    ) -> Result<Outcome> {
         let (state, temporary) = {
             let Session { state, temporary, .. } = &mut *session.lock();
             let meanwhile = if matches!(state, State::Idle) { State::Idle } else { State::Failed };
@@ -130,7 +146,11 @@ impl Job {
                 if has_failed { Err(Error::RolledBack) } else { Ok(Outcome::default()) }?
             }
             Command::Set { name, value } => {
-                session.lock().settings = self.set(&name, &value, work.transaction.view())?;
+                let settings = self.set(&name, &value, work.transaction.view())?;
+                let session = &mut *session.lock();
+                session
+                    .settings_to_restore
+                    .get_or_insert(std::mem::replace(&mut session.settings, settings));
                 Outcome::default()
             }
             command => match self.execute(command, &request, &mut work).await {
@@ -150,7 +170,8 @@ impl Job {
             let dropped =
                 temporary.iter().filter(|old| kept.iter().all(|table| table.id != old.id));
             dropped.for_each(|table| self.shared.forget(table));
-            session.lock().temporary = kept;
+            let session = &mut *session.lock();
+            (session.temporary, session.settings_to_restore) = (kept, None);
         }
         outcome.notices.extend(self.bulletin.take_notices());
         outcome
@@ -253,13 +274,18 @@ impl Job {
         let mut settings = self.settings.clone();
         settings.set(name, value)?;
         self.binder(snapshot).check_database(&settings.database)?;
+        self.switch_to(&settings);
+        Ok(settings)
+    }
+
+    /// Does what new settings mean beyond the connection.
+    fn switch_to(&self, settings: &Settings) {
         if settings.spool_memory_bytes != self.settings.spool_memory_bytes {
             self.shared.budget.set_limit(settings.host_memory_bytes());
         }
         if settings.temp_path != self.settings.temp_path {
             settings.temp_path.iter().for_each(|folder| memory::remove_abandoned(folder));
         }
-        Ok(settings)
     }
 
     fn show(&self, name: Option<String>) -> Result<Plan> {

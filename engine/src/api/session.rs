@@ -9,6 +9,8 @@ use crate::Settings;
 
 pub(super) struct Session {
     pub settings: Settings,
+    /// Those that it had before the first SET of its transaction.
+    pub settings_to_restore: Option<Settings>,
     /// As of its last commit.
     pub temporary: Vec<Arc<Table>>,
     pub state: State,

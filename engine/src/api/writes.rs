@@ -154,24 +154,26 @@ impl Job {
     }
 
     pub async fn staged(&self, staged: Staged, transaction: &mut Transaction) -> Result<u64> {
-        let Staged { shape, step, numbered_by, then, repeats } = staged;
+        let Staged { shape, step, numbered_by, sieve, then } = staged;
         // The rows keep their order, since the first of two with one key is the one that counts.
-        let mut destination =
-            Destination { options: Options::default(), ..Destination::new(&shape)? };
+        let unsorted = Destination { options: Options::default(), ..Destination::new(&shape)? };
+        let mut destination = unsorted.clone();
         destination.identities =
             numbered_by.map(|table| self.identities(&table)).transpose()?.unwrap_or_default();
-        let chunks =
+        let mut chunks =
             self.chunks(step.plan, transaction.view(), destination, Box::new(exec::lower)).await?;
-        let mut total_rows = 0;
-        loop {
-            let excerpt = self.excerpt(transaction.view(), EXCERPT, &shape, chunks.clone())?;
-            let write = then(self.binder(&excerpt.snapshot), total_rows > 0)?;
-            let rows = self.write(write, excerpt.snapshot.clone(), transaction).await?;
-            total_rows += rows;
-            if !repeats || rows == 0 || total_rows == rows_in(&chunks) {
-                return Ok(total_rows);
-            }
+        if let Some(sieve) = sieve {
+            // On the CPU no plan runs twice, which would find the keys taken.
+            let job = self.quietly();
+            let excerpt = job.excerpt(transaction.view(), EXCERPT, &shape, chunks)?;
+            let plan = sieve(job.binder(&excerpt.snapshot))?;
+            let destination = Destination { firsts: Some(Arc::default()), ..unsorted };
+            chunks =
+                job.chunks(plan, &excerpt.snapshot, destination, Box::new(exec::lower)).await?;
         }
+        let excerpt = self.excerpt(transaction.view(), EXCERPT, &shape, chunks)?;
+        let write = then(self.binder(&excerpt.snapshot))?;
+        self.write(write, excerpt.snapshot.clone(), transaction).await
     }
 
     /// Numbers are handed out apart from any transaction, so that no two get the same.

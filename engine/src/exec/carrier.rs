@@ -104,7 +104,7 @@ pub fn present(array: &ArrayRef, field: &Field) -> Result<ArrayRef> {
     }
 }
 
-fn range(array: &ArrayRef) -> Option<Range> {
+pub fn range(array: &ArrayRef) -> Option<Range> {
     with_exact_type!(array.data_type(), T => {
         let values = array.as_primitive::<T>();
         #[allow(clippy::useless_conversion, reason = "one of the types is i128 already")]

@@ -8,12 +8,15 @@ use datafusion::sql::sqlparser::ast::{CharacterLength, DataType, ExactNumberInfo
 use penstock_storage::ColumnType;
 
 use crate::plan::types::{self, MAX_PRECISION};
+use crate::table::Unsigned;
 use crate::{Error, Result};
 
 /// The key under which a cast's field carries the `n` of `TEXT(n)`.
 const MAX_CHARS: &str = "max_chars";
 /// Likewise that of `TIMESTAMP(n)`.
 const FRACTION_DIGITS: &str = "fraction_digits";
+/// Likewise the name of an unsigned type.
+const UNSIGNED: &str = "unsigned";
 
 pub fn column_type(written: &DataType) -> Result<ColumnType> {
     use DataType as Sql;
@@ -59,6 +62,16 @@ pub fn column_type(written: &DataType) -> Result<ColumnType> {
     })
 }
 
+/// [`column_type`] gives these a wider type, whose other values must then be refused.
+pub fn unsigned(written: &DataType) -> Option<Unsigned> {
+    Some(match written {
+        DataType::SmallIntUnsigned(_) => Unsigned::SmallInt,
+        DataType::IntUnsigned(_) | DataType::IntegerUnsigned(_) => Unsigned::Int,
+        DataType::BigIntUnsigned(_) => Unsigned::BigInt,
+        _ => return None,
+    })
+}
+
 fn numeric(digits: &ExactNumberInfo) -> Result<ColumnType> {
     let (precision, scale) = match *digits {
         ExactNumberInfo::None => (38, 10),
@@ -89,6 +102,11 @@ pub fn max_chars(cast_to: &Field) -> Option<u32> {
     cast_to.metadata().get(MAX_CHARS)?.parse().ok()
 }
 
+pub fn unsigned_of(cast_to: &Field) -> Option<Unsigned> {
+    let name = cast_to.metadata().get(UNSIGNED)?;
+    Unsigned::ALL.into_iter().find(|unsigned| unsigned.name() == name)
+}
+
 pub fn fraction_digits(cast_to: &Field) -> Option<u8> {
     cast_to.metadata().get(FRACTION_DIGITS)?.parse().ok()
 }
@@ -109,6 +127,9 @@ impl TypePlanner for TypeNames {
         | DataType::Time(Some(digits @ ..6), _) = written
         {
             field = field.with_metadata([(FRACTION_DIGITS.to_owned(), digits.to_string())]);
+        }
+        if let Some(unsigned) = unsigned(written) {
+            field = field.with_metadata([(UNSIGNED.to_owned(), unsigned.name().to_owned())]);
         }
         Ok(Some(Arc::new(field)))
     }

@@ -3,6 +3,7 @@
 pub mod arrays;
 mod cache;
 mod dictionary;
+mod firsts;
 mod options;
 mod removal;
 pub mod upkeep;
@@ -15,7 +16,8 @@ use penstock_storage::{Chunk, ChunkId, ColumnId, DefinitionKind, DefinitionName,
 
 pub use cache::{Fetched, TableCache};
 pub use dictionary::ColumnDictionary;
-pub use options::{COMPRESSIONS, ColumnOptions, Key, KeyKind, Options};
+pub use firsts::Firsts;
+pub use options::{COMPRESSIONS, ColumnOptions, Key, KeyKind, Options, Unsigned};
 pub use removal::Removal;
 pub use upkeep::Chore;
 

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use penstock_storage::{ColumnId, Layout, Preference, Shape};
 use serde::{Deserialize, Serialize};
 
+use crate::plan::Range;
 use crate::{Error, Result};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -26,8 +27,46 @@ pub struct ColumnOptions {
     pub default: Option<String>,
     /// The first value and the step.
     pub identity: Option<(i64, i64)>,
+    /// Whether the identity is GENERATED ALWAYS, so that statements may give it no value.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_always_generated: bool,
+    /// The type that the column was declared with, whose values a wider one holds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unsigned: Option<Unsigned>,
     /// One of [`COMPRESSIONS`].
     pub compression: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Unsigned {
+    SmallInt,
+    Int,
+    BigInt,
+}
+
+impl Unsigned {
+    pub const ALL: [Unsigned; 3] = [Unsigned::SmallInt, Unsigned::Int, Unsigned::BigInt];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Unsigned::SmallInt => "SMALLINT UNSIGNED",
+            Unsigned::Int => "INT UNSIGNED",
+            Unsigned::BigInt => "BIGINT UNSIGNED",
+        }
+    }
+
+    pub fn limit(self) -> Range {
+        let max = match self {
+            Unsigned::SmallInt => u16::MAX.into(),
+            Unsigned::Int => u32::MAX.into(),
+            Unsigned::BigInt => u64::MAX.into(),
+        };
+        Range::new(0, max)
+    }
+
+    pub fn overflow(self) -> Error {
+        Error::Overflow { type_name: self.name().to_owned() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -74,8 +113,13 @@ impl Options {
     }
 
     pub fn column(&self, column: ColumnId) -> &ColumnOptions {
-        static NONE: ColumnOptions =
-            ColumnOptions { default: None, identity: None, compression: None };
+        static NONE: ColumnOptions = ColumnOptions {
+            default: None,
+            identity: None,
+            is_always_generated: false,
+            unsigned: None,
+            compression: None,
+        };
         self.columns.get(&column).unwrap_or(&NONE)
     }
 

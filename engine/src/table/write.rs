@@ -14,7 +14,7 @@ use penstock_storage::{
 };
 use tokio::task::{JoinHandle, JoinSet};
 
-use super::{Options, Removal, arrays};
+use super::{Firsts, Options, Removal, arrays};
 use crate::exec::{self, BatchStream, Producer, Statement, carrier};
 use crate::plan::{Field, types};
 use crate::{Error, Result};
@@ -25,11 +25,12 @@ pub struct Destination {
     pub shape: Shape,
     pub options: Options,
     /// For each column, its position in the producer's batches and what the plan knows of it. With
-    /// a `removal`, the row id follows.
+    /// a `removal`, the row id follows, and with `firsts`, the numbers of the keys.
     pub sources: Vec<(usize, Field)>,
     /// False if rows are only removed.
     pub adds: bool,
     pub removal: Option<Arc<Removal>>,
+    pub firsts: Option<Arc<Firsts>>,
     pub identities: Vec<Identity>,
 }
 
@@ -51,6 +52,7 @@ impl Destination {
             sources,
             adds: true,
             removal: None,
+            firsts: None,
             identities,
         })
     }
@@ -60,10 +62,20 @@ impl Destination {
         if let (Some(removal), Some((row_id, _))) = (&self.removal, self.sources.last()) {
             batch = filter_record_batch(&batch, &removal.mark(batch.column(*row_id))?)?;
         }
+        if let Some(firsts) = &self.firsts {
+            let keys = self.sources[self.shape.columns.len()..].iter();
+            let keys: Vec<_> = keys.map(|(position, _)| batch.column(*position)).collect();
+            batch = filter_record_batch(&batch, &firsts.admit(&keys)?)?;
+        }
         let column = |(column, (position, field)): (&ColumnDef, &(usize, Field))| {
             let mut array = batch.column(*position).clone();
             if let Some(identity) = self.identities.iter().find(|it| it.column == column.id) {
                 array = identity.fill(&array, &field.data_type)?;
+            }
+            if let Some(unsigned) = self.options.column(column.id).unsigned
+                && carrier::range(&array).is_some_and(|found| !unsigned.limit().covers(found))
+            {
+                return Err(unsigned.overflow());
             }
             if !column.nullable && array.null_count() > 0 {
                 let table = self.shape.name.clone();

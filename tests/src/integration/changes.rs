@@ -137,6 +137,29 @@ fn transfers_keep_their_total_beside_appends_and_upkeep() {
 }
 
 #[test]
+fn only_a_transaction_that_commits_keeps_its_settings() {
+    let database = database(CPU, ACCOUNTS);
+    let mut connection = database.connect();
+    let sets = ["SET chunkRows = 5", "BEGIN", "SET chunkRows = 6", "SET chunkRows = 7"];
+    let (fault, clash) = ("SELECT absent", "DELETE FROM a WHERE id = 1");
+    for (work, end, kept) in [
+        ("SELECT 1", "COMMIT", "7"),
+        ("SELECT 1", "ROLLBACK", "5"),
+        (fault, "ROLLBACK", "5"),
+        (fault, "COMMIT", "5"),
+        (clash, "COMMIT", "5"),
+    ] {
+        run(&mut connection, &sets);
+        assert_eq!(connection.execute(work).is_err(), work == fault);
+        if work == clash {
+            run(&mut database.connect(), &[clash]);
+        }
+        connection.execute(end).ok();
+        assert_eq!(value(&mut connection, "SHOW chunkRows"), kept, "{work}, then {end}");
+    }
+}
+
+#[test]
 fn temporary_tables_belong_to_their_connection() {
     let database = database(CPU, &[]);
     let [mut first, mut second] = [(); 2].map(|()| database.connect());
@@ -224,6 +247,38 @@ fn the_gpu_uploads_only_what_a_change_brings() {
 }
 
 #[test]
+fn no_change_leaves_a_stale_column_or_dictionary() {
+    const WORDS: &str = "SELECT word, sum(x) FROM t WHERE word < 'y' GROUP BY word ORDER BY word";
+    let create = "CREATE TABLE t AS SELECT * FROM (VALUES ('m', 1), ('x', 2)) AS v (word, x)";
+    let changes: [(&[&str], &str); 13] = [
+        (&[create], "m 1 x 2"),
+        (&["INSERT INTO t VALUES ('a', 3)"], "a 3 m 1 x 2"),
+        (&["UPDATE t SET word = 'b', x = 4 WHERE x = 1"], "a 3 b 4 x 2"),
+        (&["BEGIN", "UPDATE t SET word = 'c' WHERE x = 2"], "a 3 b 4 c 2"),
+        (&["ROLLBACK"], "a 3 b 4 x 2"),
+        (&["UPDATE t SET word = 'd' WHERE x = 4"], "a 3 d 4 x 2"),
+        (&["DELETE FROM t WHERE word = 'a'"], "d 4 x 2"),
+        (&["SELECT RECHUNK('public', 't')"], "d 4 x 2"),
+        (&["ALTER TABLE t DROP word", "ALTER TABLE t ADD word TEXT DEFAULT 'e'"], "e 6"),
+        (&["TRUNCATE t", "INSERT INTO t VALUES (5, 'f'), (6, 'z')"], "f 5"),
+        (&["ALTER TABLE t RENAME TO old", create], "m 1 x 2"),
+        (&["SELECT SWAP_TABLE_NAMES('public', 't', 'old')"], "f 5"),
+        (&["DROP TABLE t", create], "m 1 x 2"),
+    ];
+    for device in [CPU, GPU] {
+        let mut connection = database(device, &[]).connect();
+        for (change, expected) in changes {
+            run(&mut connection, change);
+            assert_eq!(
+                [(); 2].map(|()| value(&mut connection, WORDS)),
+                [expected; 2],
+                "{change:?}"
+            );
+        }
+    }
+}
+
+#[test]
 fn a_backup_and_the_dumped_definitions_equal_their_source() {
     let source = database(
         CPU,
@@ -233,6 +288,7 @@ fn a_backup_and_the_dumped_definitions_equal_their_source() {
             "INSERT INTO \"odd \"\"name\".t (n) SELECT i % 977 FROM generate_series(1, 20000) AS g(i)",
             "DELETE FROM \"odd \"\"name\".t WHERE n < 5",
             "ALTER TABLE \"odd \"\"name\".t ADD late DATE DEFAULT '2024-02-29'",
+            "CREATE TABLE u (id INT UNSIGNED GENERATED ALWAYS AS IDENTITY (START 3 INCREMENT 2))",
             "CREATE VIEW z AS SELECT * FROM \"odd \"\"name\".t",
             "CREATE VIEW v AS SELECT count(*) AS rows, sum(id * n), max(\"a b\"), min(late) FROM z -- the end",
         ],
@@ -247,6 +303,7 @@ fn a_backup_and_the_dumped_definitions_equal_their_source() {
     };
     let [ddl, _, rows] = contents(&source);
     assert_eq!(contents(&copy), [ddl.clone(), String::new(), rows.clone()]);
+    assert!(ddl.contains("int unsigned generated always as identity"), "{ddl}");
     assert!(rows.starts_with("19897 ") && rows.ends_with(" x''y 2024-02-29"), "{rows}");
 
     let (mut empty, mut script) = (database(CPU, &[]).connect(), penstock::Script::default());

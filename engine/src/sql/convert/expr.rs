@@ -14,7 +14,7 @@ use crate::sql::intrinsics::{Intrinsic, arguments_of};
 use crate::sql::semantics::arithmetic::{self, borrowed_operator, negative};
 use crate::sql::semantics::builtins::{HIGH_SELECTIVITY, UNTYPED};
 use crate::sql::semantics::cast::{
-    cast, condition, lenient_cast, limit_fraction, limit_length, unify,
+    cast, condition, lenient_cast, limit_fraction, limit_length, limit_unsigned, unify,
 };
 use crate::sql::semantics::compare::{self, compare, in_list, not_distinct};
 use crate::sql::semantics::{constant, fold, function, patterns};
@@ -155,12 +155,14 @@ impl Converter<'_> {
             Sql::Cast(written) => {
                 let to = types::canonical(written.field.data_type());
                 let value = cast(part(&written.expr)?, &to)?;
+                let value = limit_unsigned(value, type_names::unsigned_of(&written.field), false);
                 let value = limit_length(value, type_names::max_chars(&written.field));
                 limit_fraction(value, type_names::fraction_digits(&written.field))
             }
             Sql::TryCast(written) if type_names::max_chars(&written.field).is_none() => {
                 let to = types::canonical(written.field.data_type());
                 let value = lenient_cast(part(&written.expr)?, &to)?;
+                let value = limit_unsigned(value, type_names::unsigned_of(&written.field), true);
                 limit_fraction(value, type_names::fraction_digits(&written.field))
             }
             Sql::TryCast(written) => {

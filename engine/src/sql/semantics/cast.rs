@@ -7,7 +7,8 @@ use datafusion::logical_expr::type_coercion::binary::type_union_coercion;
 use super::calendar::step;
 use super::{constant, quoted};
 use crate::plan::types::{self, MAX_PRECISION, MICROS_PER_DAY, digits, power_of_ten};
-use crate::plan::{Arithmetic, Callee, Class, Comparison, Expr, ExprOp};
+use crate::plan::{Arithmetic, Callee, Class, Comparison, Expr, ExprOp, Value};
+use crate::table::Unsigned;
 use crate::{Error, Result};
 
 pub fn cast(expr: Expr, to: &DataType) -> Result<Expr> {
@@ -99,6 +100,20 @@ pub fn limit_length(text: Expr, max_chars: Option<u32>) -> Expr {
         Some(max) => Expr::new(ExprOp::Call(Callee::LimitLength(max)), vec![text], types::TEXT),
         None => text,
     }
+}
+
+/// Fails where `value` is outside the `unsigned` type, or is NULL there if `is_lenient`.
+pub fn limit_unsigned(value: Expr, unsigned: Option<Unsigned>, is_lenient: bool) -> Expr {
+    let Some(unsigned) = unsigned else { return value };
+    let is_outside = Expr::any_of([
+        value.clone().compare(Comparison::Less, Expr::integer(0)),
+        value.clone().compare(Comparison::Greater, Expr::integer(unsigned.limit().max)),
+    ]);
+    let outside = match is_lenient {
+        true => ExprOp::Literal(Value::Null),
+        false => ExprOp::Call(Callee::Fail(unsigned.overflow().to_string())),
+    };
+    Expr::case([(is_outside, Expr::new(outside, Vec::new(), value.data_type.clone()))], value)
 }
 
 /// The expression under the type that users meet, whatever a borrowed function returned.

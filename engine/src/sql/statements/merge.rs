@@ -8,31 +8,31 @@ use std::sync::Arc;
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator, Expr};
 use penstock_storage::{Shape, Table};
 
-use super::changes::{Step, Subject, Write, is_default, refuse_clauses};
+use super::changes::{Step, Subject, Write, refuse_clauses};
 use super::draft::column_positions;
 use super::tables;
-use crate::plan::TableRef;
+use crate::plan::{Plan, TableRef};
 use crate::sql::catalog::ROW_ID;
 use crate::sql::names::identifier;
-use crate::sql::{Binder, Command, definitions, respell, syntax};
+use crate::sql::{Binder, Command, definitions, parse, respell, syntax};
 use crate::table::{Key, Options};
 use crate::{Error, Result};
 
 /// The temporary table that holds some chunks apart. No user can have written its name.
 pub const EXCERPT: &str = "\0excerpt";
 
-pub type Then = Box<dyn Fn(Binder, bool) -> Result<Write> + Send + Sync>;
+/// Plans on a snapshot that has the staged rows as [`EXCERPT`].
+pub type Later<T> = Box<dyn FnOnce(Binder) -> Result<T> + Send + Sync>;
 
 pub struct Staged {
     pub shape: Shape,
     pub step: Step,
     /// The table whose identity columns number the rows.
     pub numbered_by: Option<Arc<Table>>,
-    /// Plans the rest, on a snapshot that has the rows as [`EXCERPT`]. It is told whether it has
-    /// run before.
-    pub then: Then,
-    /// Whether to plan and run it again, until it changes nothing.
-    pub repeats: bool,
+    /// Yields them in their order, with their keys as [`crate::table::Firsts`] takes them. Only the
+    /// rows that it admits go on.
+    pub sieve: Option<Later<Plan>>,
+    pub then: Later<Write>,
 }
 
 fn excerpt() -> TableRef {
@@ -93,10 +93,9 @@ pub fn merge(binder: Binder, merge: ast::Merge, with: Option<ast::With>) -> Resu
     let columns = plan.columns.iter().map(|column| (column.name.as_str(), &column.data_type));
     let shape = tables::for_columns(binder, excerpt(), columns)?.shape;
     let source = syntax::table(&excerpt(), Some(alias));
-    let then =
-        Box::new(move |binder: Binder, _| steps(binder, subject.clone(), &source, &on, &clauses));
+    let then = Box::new(move |binder: Binder| steps(binder, subject, &source, &on, &clauses));
     let step = Step { plan, adds: true, removes: false };
-    Ok(Command::Staged(Staged { shape, step, numbered_by: None, then, repeats: false }))
+    Ok(Command::Staged(Staged { shape, step, numbered_by: None, sieve: None, then }))
 }
 
 fn steps(
@@ -160,8 +159,8 @@ fn steps(
                     .into_iter()
                     .chain(0..subject.table.columns.len());
                 let value = |value: &Expr| match positions.next() {
-                    Some(position) if is_default(value) => subject.default(position),
-                    _ => Ok(value.clone()),
+                    Some(position) => subject.assigned(position, value),
+                    None => Ok(value.clone()),
                 };
                 let values = row.iter().map(value).collect::<Result<_>>()?;
                 let condition =
@@ -181,16 +180,15 @@ fn steps(
 pub fn on_conflict(subject: Subject, step: Step, conflict: ast::OnConflict) -> Result<Command> {
     let keys = arbiters(&subject.table, &conflict)?;
     let (shape, numbered_by) = (Shape::clone(&subject.table), Some(subject.table.clone()));
-    // A row that waits behind one that another key then turns away gets its turn in a later round.
-    let repeats = keys.len() > 1;
-    let then = Box::new(move |binder: Binder, has_run| {
-        let current = |name: &TableRef| binder.stored_table(name).cloned();
-        let subject = Subject { table: current(&TableRef::of(&subject.table))?, ..subject.clone() };
-        let proposed =
-            Subject { table: current(&excerpt())?, alias: syntax::quoted("excluded"), with: None };
-        resolution(binder, subject, &proposed, &keys, &conflict.action, has_run)
+    // One window finds the first row of each value of one key. Several keys need the sieve.
+    let (keys, sieved) = if keys.len() > 1 { (Vec::new(), Some(keys)) } else { (keys, None) };
+    let sieve = sieved.map(|keys| {
+        let subject = subject.clone();
+        Box::new(move |binder: Binder| sieve(binder, &subject, &keys)) as Later<Plan>
     });
-    Ok(Command::Staged(Staged { shape, step, numbered_by, then, repeats }))
+    let then =
+        Box::new(move |binder: Binder| resolution(binder, subject, keys.first(), &conflict.action));
+    Ok(Command::Staged(Staged { shape, step, numbered_by, sieve, then }))
 }
 
 /// The names of the columns of each key that ON CONFLICT means.
@@ -225,53 +223,72 @@ fn arbiters(table: &Table, conflict: &ast::OnConflict) -> Result<Vec<Vec<String>
     }
 }
 
-fn resolution(
-    binder: Binder,
-    subject: Subject,
-    proposed: &Subject,
-    keys: &[Vec<String>],
-    action: &ast::OnConflictAction,
-    has_run: bool,
-) -> Result<Write> {
+fn proposed(binder: Binder) -> Result<Subject> {
+    let table = binder.stored_table(&excerpt())?.clone();
+    Ok(Subject { table, alias: syntax::quoted("excluded"), with: None })
+}
+
+fn all_columns(subject: &Subject) -> Vec<Expr> {
+    subject.table.columns.iter().map(|column| subject.column(&column.name)).collect()
+}
+
+fn has_same_key(subject: &Subject, proposed: &Subject, key: &[String]) -> Option<Expr> {
     let equal = |name: &String| {
         syntax::binary(subject.column(name), BinaryOperator::Eq, proposed.column(name))
     };
-    let on = |key: &Vec<String>| all_of(key.iter().map(equal));
-    let (mut steps, mut firsts) = (Vec::new(), Vec::new());
-    if let ast::OnConflictAction::DoUpdate(update) = action {
-        let condition = all_of(on(&keys[0]).into_iter().chain(update.selection.clone()));
-        steps.push(subject.removal(
-            binder,
-            Some(&update.assignments),
-            alone(proposed.rows()),
-            condition,
-        )?);
-    } else {
-        for key in keys {
-            let columns: Vec<Expr> = [ROW_ID]
-                .into_iter()
-                .chain(key.iter().map(String::as_str))
-                .map(|name| proposed.column(name))
-                .collect();
-            let places: Vec<String> =
-                (2..=columns.len()).map(|place| format!("${place}")).collect();
-            let (partition, nulls) = (places.join(", "), places.join(" IS NULL OR "));
-            firsts.push(syntax::fill(&format!("row_number() OVER (PARTITION BY {partition} ORDER BY $1) = 1 OR {nulls} IS NULL"), &columns)?);
+    all_of(key.iter().map(equal))
+}
+
+/// The id of the first proposed row that has this row's `key`, or NULL if that has a NULL.
+fn first_with_key(proposed: &Subject, key: &[String]) -> Result<Expr> {
+    let names = [ROW_ID].into_iter().chain(key.iter().map(String::as_str));
+    let columns: Vec<Expr> = names.map(|name| proposed.column(name)).collect();
+    let places: Vec<String> = (2..=columns.len()).map(|place| format!("${place}")).collect();
+    let (partition, known) = (places.join(", "), places.join(" IS NOT NULL AND "));
+    let first = format!("min($1) OVER (PARTITION BY {partition})");
+    syntax::fill(&format!("CASE WHEN {known} IS NOT NULL THEN {first} END"), &columns)
+}
+
+fn sieve(binder: Binder, subject: &Subject, keys: &[Vec<String>]) -> Result<Plan> {
+    let proposed = proposed(binder)?;
+    let (mut values, mut tests) = (all_columns(&proposed), Vec::new());
+    for key in keys {
+        values.push(first_with_key(&proposed, key)?);
+        tests.push(is_unmatched(subject, has_same_key(subject, &proposed, key))?);
+    }
+    let mut query = syntax::select_from(proposed.rows(), |select| {
+        (select.projection, select.selection) = (syntax::unnamed(values), all_of(tests));
+    })?;
+    let mut ordered = parse::query("SELECT 1 ORDER BY $1")?;
+    syntax::substitute(&mut ordered, &[], &[proposed.column(ROW_ID)]);
+    query.order_by = ordered.order_by;
+    binder.query(query, None)
+}
+
+/// Without a `key`, no proposed row conflicts.
+fn resolution(
+    binder: Binder,
+    subject: Subject,
+    key: Option<&Vec<String>>,
+    action: &ast::OnConflictAction,
+) -> Result<Write> {
+    let proposed = proposed(binder)?;
+    let (mut steps, mut is_new, mut is_first) = (Vec::new(), None, None);
+    if let Some(key) = key {
+        let on = has_same_key(&subject, &proposed, key);
+        is_new = Some(is_unmatched(&subject, on.clone())?);
+        if let ast::OnConflictAction::DoUpdate(update) = action {
+            let condition = all_of(on.into_iter().chain(update.selection.clone()));
+            let others = alone(proposed.rows());
+            steps.push(subject.removal(binder, Some(&update.assignments), others, condition)?);
+        } else {
+            let ids = [first_with_key(&proposed, key)?, proposed.column(ROW_ID)];
+            is_first = Some(syntax::fill("($1 < $2) IS NOT TRUE", &ids)?);
         }
     }
-    let mut tests: Vec<Expr> =
-        keys.iter().map(|key| is_unmatched(&subject, on(key))).collect::<Result<_>>()?;
-    if has_run {
-        // A row with a NULL in every key went in the first time, and does not now conflict with itself.
-        let is_known = |name: &String| Expr::IsNotNull(Box::new(proposed.column(name)));
-        let whole_keys = keys.iter().filter_map(|key| all_of(key.iter().map(is_known)));
-        tests.extend(whole_keys.reduce(|any, key| syntax::binary(any, BinaryOperator::Or, key)));
-    }
-    let is_new = all_of(tests);
-    let values = subject.table.columns.iter().map(|column| proposed.column(&column.name)).collect();
     let query = syntax::select_from(proposed.rows(), |select| {
         (select.projection, select.selection, select.qualify) =
-            (syntax::unnamed(values), is_new, all_of(firsts));
+            (syntax::unnamed(all_columns(&proposed)), is_new, is_first);
     })?;
     steps.push(subject.insertion(binder, &[], query)?);
     Ok(subject.write(steps, true))

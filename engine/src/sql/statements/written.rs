@@ -18,9 +18,18 @@ pub fn table_ddl(shape: &Shape) -> Result<String> {
         let own = options.column(column.id);
         let parts = [
             Some(quoted(&column.name, '"')),
-            Some(column.column_type.to_string().to_lowercase()),
+            Some(
+                own.unsigned
+                    .map_or(column.column_type.to_string(), |it| it.name().to_owned())
+                    .to_lowercase(),
+            ),
             own.default.as_ref().map(|default| format!("default {default}")),
-            own.identity.map(|(start, step)| format!("identity({start}, {step})")),
+            own.identity.map(|(start, step)| match own.is_always_generated {
+                true => {
+                    format!("generated always as identity (start with {start} increment by {step})")
+                }
+                false => format!("identity({start}, {step})"),
+            }),
             Some(if column.nullable { "null" } else { "not null" }.to_owned()),
             own.compression.as_ref().map(|kind| format!("check('CS \"{kind}\"')")),
         ];
