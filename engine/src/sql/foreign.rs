@@ -184,6 +184,8 @@ pub fn call_arguments(function: &str, args: &[FunctionArg]) -> Result<Option<Vec
         "read_parquet" => "parquet",
         _ => return Ok(None),
     };
+    let list =
+        || Error::unsupported(format!("a list in {function} (for several files, write a glob)"));
     let mut pairs = vec![syntax::text("format"), syntax::text(format)];
     for (position, arg) in args.iter().enumerate() {
         use FunctionArgExpr::Expr as Value;
@@ -195,7 +197,7 @@ pub fn call_arguments(function: &str, args: &[FunctionArg]) -> Result<Option<Vec
             FunctionArg::Unnamed(Value(path)) if position == 0 => ("location".to_owned(), path),
             FunctionArg::Unnamed(Value(Expr::BinaryOp {
                 left,
-                op: ast::BinaryOperator::Eq,
+                op: ast::BinaryOperator::Eq | ast::BinaryOperator::Assignment,
                 right,
             })) => (left.to_string().to_lowercase(), &**right),
             _ => {
@@ -206,6 +208,7 @@ pub fn call_arguments(function: &str, args: &[FunctionArg]) -> Result<Option<Vec
         };
         let value = match value {
             Expr::Identifier(word) => syntax::text(&word.value),
+            Expr::Array(_) => return Err(list()),
             other => other.clone(),
         };
         pairs.extend([syntax::text(&name), value]);

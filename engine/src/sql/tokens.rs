@@ -5,12 +5,14 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::parse::keyword;
 use super::semantics::builtins::FRAME_EXCLUSION;
+use super::statements::quoted;
 use crate::plan::types::MAX_PRECISION;
 
 pub fn respell(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     put_distinct_before_top(&mut tokens);
     move_exclusions(&mut tokens);
     enclose_inserted_query(&mut tokens);
+    join_column_types(&mut tokens);
     let mut respelled = Vec::with_capacity(tokens.len());
     // For each open parenthesis, whether it is that of ISCASTABLE.
     let mut open = Vec::new();
@@ -175,4 +177,34 @@ fn fits_numeric(number: &str) -> bool {
     let Ok(exponent) = exponent.parse::<i32>().map(i64::from) else { return false };
     let whole = (count(whole.trim_start_matches('0')) + exponent).max(0);
     whole + (count(fraction) - exponent).max(0) <= i64::from(MAX_PRECISION)
+}
+
+/// DuckDB's `columns = {'a': 'INT', 'b': 'TEXT'}` becomes `columns = '"a" INT, "b" TEXT'`.
+fn join_column_types(tokens: &mut Vec<TokenWithSpan>) {
+    let is_start = |three: &[TokenWithSpan]| {
+        keyword(&three[0]) == Keyword::COLUMNS && three[2].token == Token::LBrace
+    };
+    let mut start = 0;
+    while let Some(found) = tokens[start..].windows(3).position(is_start) {
+        start += found + 2;
+        let Some(length) = tokens[start..].iter().position(|own| own.token == Token::RBrace) else {
+            return;
+        };
+        let column = |tokens: &[TokenWithSpan]| match tokens
+            .iter()
+            .map(|own| &own.token)
+            .collect::<Vec<_>>()[..]
+        {
+            [
+                Token::SingleQuotedString(name),
+                Token::Colon,
+                Token::SingleQuotedString(type_name),
+            ] => Some(format!("{} {type_name}", quoted(name, '"'))),
+            _ => None,
+        };
+        let pairs = tokens[start + 1..start + length].split(|own| own.token == Token::Comma);
+        let Some(columns) = pairs.map(column).collect::<Option<Vec<_>>>() else { return };
+        tokens[start].token = Token::SingleQuotedString(columns.join(", "));
+        tokens.drain(start + 1..=start + length);
+    }
 }

@@ -8,7 +8,7 @@ use datafusion::arrow::array::{
 };
 use datafusion::arrow::datatypes::{self as arrow, ArrowPrimitiveType, DataType};
 
-use super::infer::{self, DOUBLE_DIGITS, Evidence};
+use super::infer::{self, Evidence};
 use super::source::Fault;
 use super::spellings::{self, Number, Triple};
 use crate::Result;
@@ -165,19 +165,16 @@ impl Converter<'_> {
         let has_point = column.spelling.has_decimal_comma != Some(true);
         let is_finite = |value: &T::Native| (*value).into().is_finite();
         let quick = |text: &str| {
-            let is_plain = || {
-                let unsigned = text.trim_start_matches('-');
-                let digits = unsigned
-                    .trim_start_matches(['0', '.'])
-                    .bytes()
-                    .take_while(|byte| *byte <= b'9')
-                    .count();
-                let is_code = unsigned.starts_with(['0', '+']) && !unsigned.starts_with("0.");
-                !is_code && digits <= if text.contains('.') { DOUBLE_DIGITS + 1 } else { 15 }
+            let is_whole = || match text.len() {
+                ..=15 => matches!(
+                    text.trim_start_matches('-').as_bytes(),
+                    [b'1'..=b'9', ..] | [b'0', b'.', ..] | [b'0']
+                ),
+                _ => spellings::printed_double(text).is_some(),
             };
             text.parse()
                 .ok()
-                .filter(|value| has_point && is_finite(value) && (!is_guessed || is_plain()))
+                .filter(|value| has_point && is_finite(value) && (!is_guessed || is_whole()))
         };
         let careful = |text: &str| match spellings::is_not_finite(text) {
             true => text.parse().map_err(|_| invalid(column)),

@@ -21,7 +21,7 @@ const TEXT: u8 = 64;
 /// Fractions longer than this are printed floats, if a DOUBLE holds them all.
 const MAX_MEANT_SCALE: usize = 12;
 /// The most digits that a DOUBLE prints as.
-pub const DOUBLE_DIGITS: usize = 17;
+const DOUBLE_DIGITS: usize = 17;
 
 #[derive(Clone, Copy, Default)]
 pub struct Evidence {
@@ -112,11 +112,14 @@ impl Evidence {
     /// A JSON string `is_string`: it may be a date, but is never a number.
     pub fn add(&mut self, text: &str, is_string: bool) {
         let bytes = text.as_bytes();
-        if !is_string && self.add_simple_number(bytes) {
+        if !is_string && self.add_simple_number(text) {
             return;
         }
         if spellings::simple_date(bytes).is_some() && !text.starts_with("0000") {
             return self.kinds |= DATE;
+        }
+        if spellings::simple_timestamp(bytes).is_some() && !text.starts_with("0000") {
+            return self.kinds |= TIMESTAMP;
         }
         let text = text.trim();
         self.kinds |= match text {
@@ -132,10 +135,15 @@ impl Evidence {
     }
 
     /// The quick way for most numbers. Returns whether `text` is one.
-    fn add_simple_number(&mut self, text: &[u8]) -> bool {
-        let scale = text.iter().rev().take(16).position(|byte| *byte == b'.').unwrap_or(0);
+    fn add_simple_number(&mut self, written: &str) -> bool {
+        let text = written.as_bytes();
+        let scale = text.iter().rev().take(24).position(|byte| *byte == b'.').unwrap_or(0);
+        let is_simple = match text.len() {
+            ..=15 => spellings::simple_decimal(text, scale, b'.').is_some(),
+            _ => scale > 0 && !text.contains(&b'e') && spellings::printed_double(written).is_some(),
+        };
         // Three digits after a point may be thousands.
-        if text.len() > 15 || scale == 3 || spellings::simple_decimal(text, scale, b'.').is_none() {
+        if !is_simple || scale == 3 {
             return false;
         }
         let whole_digits =

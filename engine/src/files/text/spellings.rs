@@ -230,6 +230,14 @@ pub fn simple_decimal(text: &[u8], scale: usize, point: u8) -> Option<i64> {
     POWERS.get(scale.checked_sub(fraction_digits.unwrap_or(0))?)?.checked_mul(sign * value)
 }
 
+/// The DOUBLE that prints as `text`, which therefore loses nothing to it.
+#[inline]
+pub fn printed_double(text: &str) -> Option<f64> {
+    text.parse().ok().filter(|value: &f64| {
+        value.is_finite() && zmij::Buffer::new().format_finite(*value) == text
+    })
+}
+
 #[inline]
 fn digits<const N: usize>(text: [u8; N]) -> Option<u32> {
     text.iter().try_fold(0, |value, byte| {

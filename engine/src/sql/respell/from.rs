@@ -85,9 +85,7 @@ impl Respell<'_> {
                 if let Ok(function) = definitions::simple_name(name)
                     && let Some(pairs) = foreign::call_arguments(&function, &args.args)?
                 {
-                    self.made_aliases += 1;
-                    let apart = quoted(&names::apart(&function, self.made_aliases));
-                    own.get_or_insert_with(|| alias(apart, []));
+                    own.get_or_insert_with(|| alias(quoted(&function), []));
                     args.args = pairs.into_iter().map(argument).collect();
                     *name = ast::Ident::new(foreign::READ_FILES).into();
                 }

@@ -190,6 +190,9 @@ fn inference_keeps_every_digit() {
     }
     desk.write("bare.csv", "1,a\n2,b\n");
     assert_eq!(desk.run("SELECT sum(column1), max(column2) FROM '@/bare.csv'"), "3|b");
+    let typed =
+        "read_csv('@/bare.csv', delim := ',', columns = {'n': 'NUMERIC(3,1)', 'It''s': 'TEXT'})";
+    assert_eq!(desk.run(&format!("SELECT sum(read_csv.n), min(\"It's\") FROM {typed}")), "3.0|a");
     desk.write("lists.csv", "tags\na;b\nc;d\n");
     assert_eq!(desk.run("SELECT tags FROM '@/lists.csv'"), "a;b\nc;d");
     desk.write("names.csv", ",a,a\n0,1,2\n");

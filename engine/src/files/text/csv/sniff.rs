@@ -14,7 +14,9 @@ use crate::plan::files::{FileColumn, FileOptions};
 use crate::plan::types;
 
 const DELIMITERS: [&str; 4] = [",", "\t", ";", "|"];
-const HEAD_ROWS: usize = 200;
+const HEAD_ROWS: usize = 120;
+/// How many rows show whether a column holds text.
+const TYPED_ROWS: usize = 20;
 /// How far down a header is looked for.
 const MAX_TITLE_ROWS: usize = 50;
 
@@ -69,7 +71,9 @@ pub fn sniff(
     let given = csv.delimiter.as_deref().or(named).or(csv.has_backslashes.then_some("\t"));
     let skipped_lines = options.skipped_lines.max(named.is_some().into());
     let mut readings = Vec::new();
-    for delimiter in if given.is_some() { given.as_slice() } else { &DELIMITERS[..] } {
+    let is_possible = |sign: &&str| *sign == "," || head.contains(&sign.as_bytes()[0]);
+    let candidates = DELIMITERS.into_iter().filter(|_| given.is_none()).filter(is_possible);
+    for delimiter in candidates.chain(given) {
         let mut reading = Reading::new(Dialect::new(delimiter, csv), head, is_last, skipped_lines);
         match declared {
             Some(columns) => reading.weigh_against(columns, csv.header),
@@ -147,7 +151,10 @@ impl Reading {
         for (place, value) in
             self.lines[at].values.iter().enumerate().filter(|(_, value)| !value.is_empty())
         {
-            let below = self.lines[at + 1..].iter().filter_map(|line| line.values.get(place));
+            let below = self.lines[at + 1..]
+                .iter()
+                .take(TYPED_ROWS)
+                .filter_map(|line| line.values.get(place));
             let (typed, all) = below
                 .filter(|value| !value.is_empty() && *value != "\\N")
                 .fold((0, 0), |(typed, all), value| {
@@ -218,7 +225,7 @@ impl Reading {
             1000 * line.values.iter().filter(|value| infer::is_typed(value)).count()
                 / line.values.len()
         };
-        let typed = self.body().iter().map(typed).sum::<usize>() / self.body().len().max(1);
+        let typed = self.body().iter().take(TYPED_ROWS).map(typed).sum();
         let fitting = self.share(|line| line.has_width(self.width));
         if fitting >= 500 {
             self.merit = [fitting, typed, self.width];
