@@ -2,8 +2,9 @@
 
 use std::io::{self, BufWriter, Write};
 
-use penstock::arrow::datatypes::{DataType, Fields};
-use penstock::{Rows, TextColumn};
+use penstock::arrow::array::RecordBatch;
+use penstock::arrow::datatypes::Fields;
+use penstock::{CsvPrinter, JsonPrinter, Rows, TextColumn};
 use unicode_width::UnicodeWidthStr;
 
 use crate::error::Result;
@@ -18,106 +19,50 @@ pub enum Format {
     Json,
 }
 
-/// A row's values as text; `None` is NULL.
-type Row<'a> = &'a [Option<&'a str>];
-
-trait Writer {
-    fn row(&mut self, row: Row, out: &mut dyn Write) -> io::Result<()>;
-    fn finish(&mut self, out: &mut dyn Write) -> io::Result<()>;
-}
+/// A row's values as text, with nothing for NULL.
+type Row<'a> = &'a [&'a str];
 
 /// Prints nothing for a statement that has no result, or that fails before its first row.
-pub fn print(rows: Rows, format: Format) -> Result<()> {
-    let Some(fields) = rows.schema().map(|schema| schema.fields().clone()) else { return Ok(()) };
-    let mut writer: Box<dyn Writer> = match format {
-        Format::Table => Box::new(Table { fields, held: Vec::new(), widths: Vec::new(), rows: 0 }),
-        Format::Csv => Box::new(Csv { header: Some(fields) }),
-        Format::Json => Box::new(Json { fields, has_rows: false }),
-    };
+pub fn print(mut rows: Rows, format: Format) -> Result<()> {
+    let Some(schema) = rows.schema().cloned() else { return Ok(()) };
     let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
-    let (mut text, mut ends) = (String::new(), Vec::new());
-    for batch in rows {
-        let batch = batch?;
-        let columns = batch.columns().iter().map(|column| TextColumn::new(column.as_ref()));
-        let columns: Vec<TextColumn> = columns.collect::<penstock::Result<_>>()?;
-        for row in 0..batch.num_rows() {
-            text.clear();
-            ends.clear();
-            for column in &columns {
-                let start = text.len();
-                ends.push(column.write(row, &mut text)?.then_some(start..text.len()));
+    let mut bytes = Vec::new();
+    match format {
+        Format::Table => {
+            let fields = schema.fields().clone();
+            let mut table = Table { fields, held: Vec::new(), widths: Vec::new(), rows: 0 };
+            rows.try_for_each(|batch| table.batch(&batch?, &mut out))?;
+            table.finish(&mut out)?;
+        }
+        Format::Csv => {
+            let printer = CsvPrinter::default();
+            printer.header(&schema, &mut bytes)?;
+            for batch in rows {
+                printer.rows(&batch?, &mut bytes)?;
+                out.write_all(&bytes)?;
+                bytes.clear();
             }
-            let values: Vec<Option<&str>> =
-                ends.iter().map(|range| range.clone().map(|range| &text[range])).collect();
-            writer.row(&values, &mut out)?;
+            out.write_all(&bytes)?;
+        }
+        Format::Json => {
+            const BETWEEN: &str = ",\n ";
+            let (printer, mut has_rows) = (JsonPrinter::new(&schema), false);
+            for batch in rows {
+                printer.rows(&batch?, BETWEEN, "", &mut bytes)?;
+                if !bytes.is_empty() && !std::mem::replace(&mut has_rows, true) {
+                    bytes.splice(..BETWEEN.len(), *b"[");
+                }
+                out.write_all(&bytes)?;
+                bytes.clear();
+            }
+            out.write_all(if has_rows { b"]\n" } else { b"[]\n" })?;
         }
     }
-    writer.finish(&mut out)?;
     Ok(out.flush()?)
 }
 
-fn names(fields: &Fields) -> Vec<Option<&str>> {
-    fields.iter().map(|field| Some(field.name().as_str())).collect()
-}
-
-/// Some readers trim spaces that no quotes protect.
-fn needs_quotes(text: &str) -> bool {
-    text.is_empty() || text.trim() != text || text.contains([',', '"', '\n', '\r'])
-}
-
-struct Csv {
-    /// Until it is written.
-    header: Option<Fields>,
-}
-
-impl Writer for Csv {
-    fn row(&mut self, row: Row, out: &mut dyn Write) -> io::Result<()> {
-        self.finish(out)?;
-        for (position, value) in row.iter().enumerate() {
-            if position > 0 {
-                out.write_all(b",")?;
-            }
-            match value {
-                Some(text) if needs_quotes(text) => {
-                    write!(out, "\"{}\"", text.replace('"', "\"\""))?;
-                }
-                _ => out.write_all(value.unwrap_or_default().as_bytes())?,
-            }
-        }
-        out.write_all(b"\n")
-    }
-
-    fn finish(&mut self, out: &mut dyn Write) -> io::Result<()> {
-        self.header.take().map_or(Ok(()), |fields| self.row(&names(&fields), out))
-    }
-}
-
-/// An array with an object for each row.
-struct Json {
-    fields: Fields,
-    has_rows: bool,
-}
-
-impl Writer for Json {
-    fn row(&mut self, row: Row, out: &mut dyn Write) -> io::Result<()> {
-        out.write_all(if std::mem::replace(&mut self.has_rows, true) { b",\n {" } else { b"[{" })?;
-        for (position, (field, value)) in self.fields.iter().zip(row).enumerate() {
-            out.write_all(if position > 0 { b"," } else { b"" })?;
-            serde_json::to_writer(&mut *out, field.name())?;
-            let is_bare = field.data_type().is_numeric() || *field.data_type() == DataType::Boolean;
-            match value {
-                None => out.write_all(b":null")?,
-                // JSON has no NaN or Infinity, so those are strings.
-                Some(text) if is_bare && !text.ends_with(['N', 'y']) => write!(out, ":{text}")?,
-                Some(text) => write!(out, ":{}", serde_json::to_string(text)?)?,
-            }
-        }
-        out.write_all(b"}")
-    }
-
-    fn finish(&mut self, out: &mut dyn Write) -> io::Result<()> {
-        out.write_all(if self.has_rows { b"]\n" } else { b"[]\n" })
-    }
+fn names(fields: &Fields) -> Vec<&str> {
+    fields.iter().map(|field| field.name().as_str()).collect()
 }
 
 struct Table {
@@ -132,7 +77,7 @@ struct Table {
 fn cells(row: Row) -> Vec<String> {
     let spell =
         |c: char| if c.is_control() { c.escape_default().to_string() } else { c.to_string() };
-    row.iter().map(|value| value.unwrap_or_default().chars().map(spell).collect()).collect()
+    row.iter().map(|value| value.chars().map(spell).collect()).collect()
 }
 
 impl Table {
@@ -161,9 +106,21 @@ impl Table {
         writeln!(out, "{}", rules.join("+"))?;
         held.iter().try_for_each(|row| self.line(row, out))
     }
-}
 
-impl Writer for Table {
+    fn batch(&mut self, batch: &RecordBatch, out: &mut dyn Write) -> Result<()> {
+        let columns = batch.columns().iter().map(|column| TextColumn::new(column.as_ref()));
+        let columns: Vec<TextColumn> = columns.collect::<penstock::Result<_>>()?;
+        let mut texts = vec![String::new(); columns.len()];
+        for row in 0..batch.num_rows() {
+            for (column, text) in columns.iter().zip(&mut texts) {
+                text.clear();
+                column.write(row, text)?;
+            }
+            self.row(&texts.iter().map(String::as_str).collect::<Vec<_>>(), out)?;
+        }
+        Ok(())
+    }
+
     fn row(&mut self, row: Row, out: &mut dyn Write) -> io::Result<()> {
         self.rows += 1;
         if self.rows > MEASURED_ROWS as u64 {

@@ -40,6 +40,8 @@ pub use datafusion::{arrow, parquet};
 pub use error::{Error, Result};
 pub use exec::FileProgress;
 pub use exec::text::TextColumn;
+pub use files::export::csv::CsvPrinter;
+pub use files::export::json::JsonPrinter;
 pub use gpu::{AdapterReport, GpuError, GpuFault, GpuStatistics, adapters};
 pub use settings::Settings;
 pub use sql::script::Script;

@@ -3,7 +3,7 @@
 use std::sync::{Arc, mpsc as blocking};
 
 use datafusion::arrow::datatypes::{self as arrow, Schema, SchemaRef};
-use futures::StreamExt;
+use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use penstock_storage::{Change, Snapshot, Store, Transaction};
 
@@ -335,21 +335,12 @@ impl Job {
 
     pub fn query(&self, plan: Plan, snapshot: &Arc<Snapshot>) -> Result<(SchemaRef, BatchStream)> {
         let (plan, statement) = self.prepare(plan, snapshot, Sink::Client)?;
-        let column =
-            |column: &ResultColumn| arrow::Field::new(&column.name, column.data_type.clone(), true);
-        let schema = Arc::new(Schema::new(plan.columns.iter().map(column).collect::<Vec<_>>()));
-        let (sources, shown) = (plan.sources()?, schema.clone());
-        let batches = gpu::rows_or_on_cpu(plan.root, statement.clone())?.map(move |batch| {
-            let (batch, counters) = (batch?, statement.nodes.sink());
-            let columns = sources
-                .iter()
-                .map(|(position, field)| carrier::present(batch.column(*position), field));
-            let result = counters
-                .timed(|| exec::batch(&shown, columns.collect::<Result<_>>()?, batch.num_rows()))?;
-            counters.emit(result.num_rows() as u64, 1);
-            Ok(result)
-        });
-        Ok((schema, batches.boxed()))
+        let counters = statement.nodes.sink().clone();
+        let (schema, rows) = presented(plan, statement)?;
+        Ok((
+            schema,
+            rows.inspect_ok(move |batch| counters.emit(batch.num_rows() as u64, 1)).boxed(),
+        ))
     }
 
     /// The same job, for the queries that it asks itself over an excerpt of a table.
@@ -358,4 +349,20 @@ impl Job {
         settings.device = crate::settings::DeviceChoice::Cpu;
         Job { id: None, settings, ..self.clone() }
     }
+}
+
+/// The rows of a placed plan, as users see them.
+pub(super) fn presented(plan: Plan, statement: Arc<Statement>) -> Result<(SchemaRef, BatchStream)> {
+    let column =
+        |column: &ResultColumn| arrow::Field::new(&column.name, column.data_type.clone(), true);
+    let schema = Arc::new(Schema::new(plan.columns.iter().map(column).collect::<Vec<_>>()));
+    let (sources, shown) = (plan.sources()?, schema.clone());
+    let batches = gpu::rows_or_on_cpu(plan.root, statement.clone())?.map(move |batch| {
+        let (batch, counters) = (batch?, statement.nodes.sink());
+        let columns = sources
+            .iter()
+            .map(|(position, field)| carrier::present(batch.column(*position), field));
+        counters.timed(|| exec::batch(&shown, columns.collect::<Result<_>>()?, batch.num_rows()))
+    });
+    Ok((schema, batches.boxed()))
 }

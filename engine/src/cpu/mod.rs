@@ -21,6 +21,7 @@ mod sort;
 mod testing;
 mod window;
 
+pub use expr::civil;
 pub use keys::KeyHasher;
 pub use sort::SortOrder;
 

@@ -4,7 +4,9 @@
 //! them. Each format deals only with the columns that are in the files; [`Scan`] adds those that
 //! are in the folders' names.
 
-mod hive;
+mod constraints;
+pub mod export;
+pub mod hive;
 pub mod location;
 mod matching;
 pub mod options;
@@ -84,6 +86,7 @@ pub fn inspect(
         max_rows,
         columns: (0..all.len()).collect(),
         all: all.into(),
+        conditions: Vec::new(),
         is_declared: declared.is_some(),
         is_sampled,
     })

@@ -68,6 +68,7 @@ impl Stage {
 pub enum Sink {
     Client,
     Table(String),
+    Files(String),
 }
 
 impl NodeTree {
@@ -78,6 +79,7 @@ impl NodeTree {
         let (node_type, comment) = match sink {
             Sink::Client => ("PushToNetworkQueue", String::new()),
             Sink::Table(name) => ("WriteTable", name),
+            Sink::Files(location) => ("WriteFiles", location),
         };
         let created_at_unix_seconds = chrono::Utc::now().timestamp();
         let mut tree = NodeTree { created_at_unix_seconds, ..NodeTree::default() };

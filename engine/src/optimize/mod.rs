@@ -8,6 +8,7 @@ mod conditions;
 mod defer;
 mod early_reduce;
 mod estimate;
+mod files;
 mod gather_order;
 mod group_by_row;
 mod join_order;
@@ -21,7 +22,7 @@ mod prune;
 mod push_down;
 mod rechunk;
 mod share;
-mod skip;
+pub mod skip;
 mod statistics;
 
 use penstock_storage::Snapshot;

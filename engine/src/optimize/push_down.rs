@@ -4,7 +4,7 @@ use hashbrown::HashSet;
 
 use super::conditions::{add_required, is_movable, restated, sink, split_keys, terms};
 use super::join_order::{BUILD_COST, PROBE_COST};
-use super::{Optimizer, skip};
+use super::{Optimizer, files, skip};
 use crate::plan::{Expr, Field, Join, JoinKey, JoinKind, Node, Op, Var};
 use crate::{Result, table};
 
@@ -35,6 +35,9 @@ impl Optimizer<'_> {
             }
             Op::Join(_) => return self.fixed_join(node, conditions),
             Op::Scan(_) => return self.filtered_scan(node, conditions),
+            Op::Files(_) => {
+                return Ok(self.filtered(files::narrowed(node, &conditions), conditions));
+            }
             Op::Transform(columns) => through(conditions, columns, true),
             Op::Reduce(reduce) if !reduce.keys.is_empty() => {
                 through(conditions, &reduce.keys, false)

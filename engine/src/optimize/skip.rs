@@ -4,33 +4,46 @@ use penstock_storage::{Chunk, ColumnId, ColumnStats, Prefix, Scalar};
 
 use crate::plan::{Comparison, Expr, ExprOp, Node, Op, ScanSource, Value};
 
+/// What is known of a column in some rows. Where it has values, the range of its class holds them.
+pub struct Bounds {
+    pub has_nulls: bool,
+    pub has_values: bool,
+    pub range: Option<(i128, i128)>,
+    pub prefix_range: Option<(Prefix, Prefix)>,
+}
+
 pub fn may_match(condition: &Expr, scan: &Node, chunk: &Chunk) -> bool {
-    let stats = |column: &Expr| match (&scan.op, column.as_var().and_then(|var| scan.position(var)))
-    {
-        (Op::Scan(stored), Some(position)) => match stored.sources[position] {
-            ScanSource::Column(id) => Some(chunk.stats(id)),
-            _ => None,
-        },
-        _ => None,
-    };
+    may_hold(condition, &|column| {
+        let Op::Scan(stored) = &scan.op else { return None };
+        let ScanSource::Column(id) = stored.sources[scan.position(column.as_var()?)?] else {
+            return None;
+        };
+        let &ColumnStats { null_count, range, prefix_range, .. } = chunk.stats(id);
+        let (has_nulls, has_values) = (null_count > 0, null_count < chunk.rows.into());
+        Some(Bounds { has_nulls, has_values, range, prefix_range })
+    })
+}
+
+/// False only if `condition` is true of no row that lies within `stats`.
+pub fn may_hold(condition: &Expr, stats: &dyn Fn(&Expr) -> Option<Bounds>) -> bool {
     match (&condition.op, condition.args.as_slice()) {
         (ExprOp::Literal(_), _) => condition.as_bool() == Some(true),
-        (ExprOp::And, parts) => parts.iter().all(|part| may_match(part, scan, chunk)),
-        (ExprOp::Or, arms) => arms.iter().any(|arm| may_match(arm, scan, chunk)),
-        (ExprOp::IsNull, [column]) if let Some(stats) = stats(column) => stats.null_count > 0,
+        (ExprOp::And, parts) => parts.iter().all(|part| may_hold(part, stats)),
+        (ExprOp::Or, arms) => arms.iter().any(|arm| may_hold(arm, stats)),
+        (ExprOp::IsNull, [column]) if let Some(stats) = stats(column) => stats.has_nulls,
         (ExprOp::Not, [test]) if test.op == ExprOp::IsNull => {
-            stats(&test.args[0]).is_none_or(|stats| stats.null_count < chunk.rows.into())
+            stats(&test.args[0]).is_none_or(|stats| stats.has_values)
         }
         (ExprOp::Compare(comparison), [column, bound])
             if let Some((stats, bound)) = stats(column).zip(bound.as_literal()) =>
         {
-            may_compare(stats, *comparison, bound)
+            may_compare(&stats, *comparison, bound)
         }
         (ExprOp::InList(values), [column]) if let Some(stats) = stats(column) => {
             // The values are sorted, so only the first that is not below the chunk can be in it.
-            let below =
-                values.partition_point(|value| !may_compare(stats, Comparison::LessOrEqual, value));
-            values.get(below).is_some_and(|value| may_compare(stats, Comparison::Equal, value))
+            let below = values
+                .partition_point(|value| !may_compare(&stats, Comparison::LessOrEqual, value));
+            values.get(below).is_some_and(|value| may_compare(&stats, Comparison::Equal, value))
         }
         _ => true,
     }
@@ -59,7 +72,7 @@ pub fn lookup(condition: &Expr, scan: &Node) -> Option<(ColumnId, Vec<Scalar>)> 
     Some((column, values.iter().map(scalar).collect::<Option<_>>()?))
 }
 
-fn may_compare(stats: &ColumnStats, comparison: Comparison, bound: &Value) -> bool {
+fn may_compare(stats: &Bounds, comparison: Comparison, bound: &Value) -> bool {
     match bound {
         Value::Int(bound) => stats.range.is_some_and(|(min, max)| match comparison {
             Comparison::Equal => (min..=max).contains(bound),

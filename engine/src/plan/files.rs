@@ -6,7 +6,7 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 
-use super::types;
+use super::{Expr, types};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Files {
@@ -20,6 +20,8 @@ pub struct Files {
     pub all: Arc<[FileColumn]>,
     /// Where each output column is in `all`.
     pub columns: Vec<usize>,
+    /// Rows that fail one of these need not be read. Their columns are numbered as in `all`.
+    pub conditions: Vec<Expr>,
     /// Whether the user gave the columns. Otherwise they are those that the files have.
     pub is_declared: bool,
     /// Whether what is known of the columns comes from the start of the files alone.

@@ -12,7 +12,7 @@ pub const TIMESTAMP: DataType = DataType::Timestamp(TimeUnit::Microsecond, None)
 pub const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
 pub const UUID: DataType = DataType::FixedSizeBinary(16);
 /// The years 1 to 9999, in days since 1970.
-const DAYS: Range = Range::new(-719_162, 2_932_896);
+pub const DAYS: Range = Range::new(-719_162, 2_932_896);
 
 /// The values that an exact type holds, as the integers that stand for them. A type is exact if
 /// it has a limit.

@@ -22,6 +22,13 @@ pub fn extract(part: DatePart, days: &Vector) -> Vector {
     Vector::of(values.cast::<i32>(), days.valid.clone())
 }
 
+/// The year, month and day of a date from the year 1 to 9999.
+#[inline]
+pub fn civil(days: i32) -> (u32, u32, u32) {
+    let date = Date::new(days);
+    (date.year(), date.month(), date.day())
+}
+
 #[derive(Clone, Copy)]
 struct Date {
     /// The year of the latest 1 March, plus 400.

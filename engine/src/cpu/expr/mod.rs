@@ -18,6 +18,7 @@ use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::datatypes::DataType;
 
 pub use arithmetic::{check_range, rounded_quotient};
+pub use calendar::civil;
 pub use logic::conjuncts;
 
 use self::compare::Set;

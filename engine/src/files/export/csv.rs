@@ -1,0 +1,194 @@
+//! Rows as CSV, quoted so that a reader which guesses the delimiter, or trims, gets each value back.
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::{DataType, Schema};
+
+use crate::exec::text::TextColumn;
+use crate::files::options::codec_of;
+use crate::files::rejects::shown;
+use crate::plan::files::{CsvOptions, FileOptions, LineEnd};
+use crate::{Error, Result};
+
+const MARKED_NULL: &str = "\\N";
+
+/// Prints rows as CSV, in UTF-8.
+pub struct CsvPrinter {
+    delimiter: String,
+    line_end: &'static str,
+    protection: Protection,
+    null: String,
+    /// What stands for NULL in a row that has nothing else, which must not pass for an empty line.
+    lone_null: String,
+    quotes_all: bool,
+    /// The bytes that a value cannot hold unprotected.
+    is_special: [bool; 256],
+    /// Whether no number, date or Boolean can need protection.
+    has_plain_scalars: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Protection {
+    Quotes { quote: u8, escape: u8 },
+    Backslashes,
+    None,
+}
+
+/// Commas and line feeds, with nothing for NULL.
+impl Default for CsvPrinter {
+    fn default() -> CsvPrinter {
+        CsvPrinter::new(&CsvOptions { null: Some(String::new()), ..CsvOptions::default() }, ",")
+    }
+}
+
+impl CsvPrinter {
+    pub(super) fn with(options: &FileOptions) -> Result<CsvPrinter> {
+        let csv = &options.csv;
+        let is_tsv = codec_of(&options.location).1.to_ascii_lowercase().ends_with(".tsv");
+        let printer = CsvPrinter::new(csv, if is_tsv || csv.has_backslashes { "\t" } else { "," });
+        if csv.has_backslashes
+            && printer.delimiter.contains(|own: char| own.is_ascii_alphanumeric())
+        {
+            return Err(Error::invalid(
+                "in FORMAT text the DELIMITER must not hold a letter or a digit",
+            ));
+        }
+        if printer.lone_null.contains(&printer.delimiter) {
+            return Err(Error::invalid("NULL must not hold the DELIMITER; set the option NULL"));
+        }
+        if let Protection::Quotes { quote, .. } = printer.protection
+            && printer.lone_null.as_bytes().contains(&quote)
+        {
+            return Err(Error::invalid("NULL must not hold the QUOTE"));
+        }
+        Ok(printer)
+    }
+
+    fn new(options: &CsvOptions, usual_delimiter: &str) -> CsvPrinter {
+        let delimiter = options.delimiter.as_deref().unwrap_or(usual_delimiter);
+        let (protection, mut signs) = match options.quote.unwrap_or(Some(b'"')) {
+            _ if options.has_backslashes => (Protection::Backslashes, b"\\\t\x08\x0b\x0c".to_vec()),
+            Some(quote) => {
+                let escape = options.escape.unwrap_or(quote);
+                (Protection::Quotes { quote, escape }, [b"\",;|\t", &[quote, escape][..]].concat())
+            }
+            None => (Protection::None, Vec::new()),
+        };
+        signs.extend(delimiter.bytes().chain(*b"\r\n"));
+        let lone_null = options.null.as_deref().unwrap_or(MARKED_NULL);
+        let is_bare = options.is_postgres && !options.has_backslashes && options.null.is_none();
+        let is_in_scalars = |byte: u8| byte.is_ascii_alphanumeric() || b"+-.: ".contains(&byte);
+        CsvPrinter {
+            delimiter: delimiter.to_owned(),
+            line_end: match options.line_end {
+                None | Some(LineEnd::Lf) => "\n",
+                Some(LineEnd::CrLf) => "\r\n",
+                Some(LineEnd::Cr) => "\r",
+            },
+            protection,
+            null: if is_bare { "" } else { lone_null }.to_owned(),
+            lone_null: lone_null.to_owned(),
+            quotes_all: options.quotes_all,
+            is_special: std::array::from_fn(|byte| signs.contains(&(byte as u8))),
+            has_plain_scalars: !options.quotes_all
+                && !signs.iter().any(|sign| is_in_scalars(*sign))
+                && (lone_null.is_empty() || !lone_null.bytes().all(is_in_scalars)),
+        }
+    }
+
+    /// Appends a line of the columns' names.
+    pub fn header(&self, schema: &Schema, out: &mut Vec<u8>) -> Result<()> {
+        for (position, field) in schema.fields().iter().enumerate() {
+            out.extend(self.delimiter.bytes().filter(|_| position > 0));
+            self.protected(field.name().as_bytes(), out)?;
+        }
+        out.extend(self.line_end.bytes());
+        Ok(())
+    }
+
+    /// Appends a line for each row.
+    pub fn rows(&self, batch: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
+        let is_scalar = |own: &DataType| own.is_primitive() || *own == DataType::Boolean;
+        let columns = batch.columns().iter().map(|array| {
+            let is_plain = self.has_plain_scalars && is_scalar(array.data_type());
+            Ok((TextColumn::new(array.as_ref())?, is_plain))
+        });
+        let (columns, mut value) = (columns.collect::<Result<Vec<_>>>()?, Vec::new());
+        for row in 0..batch.num_rows() {
+            let is_all_null = columns.iter().all(|(column, _)| column.is_null(row));
+            let null = if is_all_null { &self.lone_null } else { &self.null };
+            for (position, (column, is_plain)) in columns.iter().enumerate() {
+                match self.delimiter.as_bytes() {
+                    _ if position == 0 => {}
+                    [byte] => out.push(*byte),
+                    bytes => out.extend_from_slice(bytes),
+                }
+                if column.is_null(row) {
+                    out.extend_from_slice(null.as_bytes());
+                } else if *is_plain {
+                    column.print(row, out)?;
+                } else if let Some(text) = column.text(row) {
+                    self.protected(text.as_bytes(), out)?;
+                } else {
+                    value.clear();
+                    column.print(row, &mut value)?;
+                    self.protected(&value, out)?;
+                }
+            }
+            out.extend_from_slice(self.line_end.as_bytes());
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn protected(&self, value: &[u8], out: &mut Vec<u8>) -> Result<()> {
+        let has_special =
+            value.iter().fold(false, |has, byte| has | self.is_special[*byte as usize]);
+        match self.protection {
+            Protection::Quotes { quote, escape } if has_special || self.looks_different(value) => {
+                out.push(quote);
+                let mut start = 0;
+                for at in memchr::memchr2_iter(quote, escape, value) {
+                    out.extend_from_slice(&value[start..at]);
+                    out.push(escape);
+                    start = at;
+                }
+                out.extend_from_slice(&value[start..]);
+                out.push(quote);
+            }
+            Protection::Backslashes if has_special => self.backslashed(value, out),
+            Protection::None if has_special && self.splits(value) => {
+                let value = shown(&String::from_utf8_lossy(value));
+                let message =
+                    format!("{value} holds the DELIMITER or a line break, so it needs a QUOTE");
+                return Err(Error::BadValue { message });
+            }
+            _ => out.extend_from_slice(value),
+        }
+        Ok(())
+    }
+
+    /// Whether a reader could take the bare `value` for NULL, padding or PostgreSQL's end of data.
+    #[inline]
+    fn looks_different(&self, value: &[u8]) -> bool {
+        matches!(value, [] | [b' ', ..] | [.., b' '] | b"\\N" | b"\\." | [0xef, 0xbb, 0xbf, ..])
+            || self.quotes_all
+            || value == self.lone_null.as_bytes()
+    }
+
+    /// Whether a reader would end the field before the end of `value`.
+    fn splits(&self, value: &[u8]) -> bool {
+        let field = [value, self.delimiter.as_bytes()].concat();
+        memchr::memmem::find(&field, self.delimiter.as_bytes()) != Some(value.len())
+            || memchr::memchr2(b'\r', b'\n', value).is_some()
+    }
+
+    fn backslashed(&self, value: &[u8], out: &mut Vec<u8>) {
+        for own in String::from_utf8_lossy(value).chars() {
+            let letter = "\t\n\r\x08\x0b\x0c".find(own).map(|at| char::from(b"tnrbvf"[at]));
+            if letter.is_some() || own == '\\' || self.delimiter.contains(own) {
+                out.push(b'\\');
+            }
+            out.extend(letter.unwrap_or(own).encode_utf8(&mut [0; 4]).bytes());
+        }
+    }
+}
