@@ -2,6 +2,7 @@
 
 Usage: peer.py load THREADS DATABASE FIGURES TABLE FILES
        peer.py time THREADS DATABASE FIGURES RUNS QUERIES [MEMORY_LIMIT]
+       peer.py task THREADS DATABASE FIGURES SETUP TIMED CHECK
        peer.py tpcds-queries QUERIES
 """
 
@@ -10,6 +11,7 @@ import json
 import resource
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import duckdb
@@ -40,6 +42,19 @@ def load(threads: str, database: str, table: str, files: str) -> dict[str, objec
         "peak_bytes": peak_bytes(),
         "source": "Parquet",
     }
+
+
+def task(threads: str, database: str, setup: str, timed: str, check: str) -> dict[str, object]:
+    """Measures what `src/files.rs` describes."""
+    with connect(threads, database) as connection:
+        if setup:
+            connection.execute(setup)
+        started = time.perf_counter()
+        connection.execute(timed)
+        connection.execute("CHECKPOINT")
+        seconds, peak = time.perf_counter() - started, peak_bytes()
+        answer = connection.execute(check).fetchall()[0] if check else ()
+    return {"seconds": seconds, "peak_bytes": peak, "answer": [str(value) for value in answer]}
 
 
 def time_query(connection: duckdb.DuckDBPyConnection, sql: str) -> float:
@@ -94,8 +109,8 @@ def main() -> None:
         write_tpcds_queries(sys.argv[2])
         return
     step, threads, database, figures, *rest = sys.argv[1:]
-    run = load if step == "load" else time_queries
-    Path(figures).write_text(json.dumps(run(threads, database, *rest)), encoding="utf-8")
+    steps: dict[str, Callable[..., object]] = {"load": load, "time": time_queries, "task": task}
+    Path(figures).write_text(json.dumps(steps[step](threads, database, *rest)), encoding="utf-8")
 
 
 if __name__ == "__main__":

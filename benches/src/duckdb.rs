@@ -1,6 +1,6 @@
 //! DuckDB's steps, which `peer.py` takes.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::figures::{self, Load};
@@ -20,8 +20,15 @@ fn install(environment: PathBuf, packages: &[&str]) -> Result<PathBuf> {
     Ok(python)
 }
 
-fn python(options: &Options) -> Result<PathBuf> {
+pub fn python(options: &Options) -> Result<PathBuf> {
     options.python.clone().map_or_else(|| install(options.path("python")?, &["duckdb"]), Ok)
+}
+
+/// A step of `peer.py` on all cores, which still lacks its database and what follows.
+pub fn peer(python: &Path, step: &str) -> Result<Command> {
+    let mut command = Command::new(python);
+    command.args(["-c", PEER, step, &std::thread::available_parallelism()?.to_string()]);
+    Ok(command)
 }
 
 pub fn tpcds_queries(options: &Options) -> Result<Vec<(usize, String)>> {
@@ -36,12 +43,6 @@ pub fn tpcds_queries(options: &Options) -> Result<Vec<(usize, String)>> {
 pub fn load_and_time(options: &Options) -> Result<()> {
     let (python, database, figures) =
         (python(options)?, options.path("duckdb.db")?, options.path("duckdb.json")?);
-    let threads = std::thread::available_parallelism()?.to_string();
-    let peer = |step: &str, figures: &PathBuf| {
-        let mut command = Command::new(&python);
-        command.args(["-c", PEER, step, &threads]).arg(&database).arg(figures);
-        command
-    };
     if database.exists() {
         std::fs::remove_file(&database)?;
     }
@@ -51,7 +52,10 @@ pub fn load_and_time(options: &Options) -> Result<()> {
         let is_kept = generate::folder(options, table)?.exists();
         let files = generate::parquet(options, table)?;
         eprintln!("Loading {table} into DuckDB");
-        run(peer("load", &load_figures).arg(table).arg(files.join("*.parquet")))?;
+        run(peer(&python, "load")?
+            .args([&database, &load_figures])
+            .arg(table)
+            .arg(files.join("*.parquet")))?;
         let one: Load = figures::read(&load_figures)?.ok_or("DuckDB left no figures")?;
         total = Load {
             seconds: total.seconds + one.seconds,
@@ -67,5 +71,9 @@ pub fn load_and_time(options: &Options) -> Result<()> {
     let queries = options.path("duckdb-queries")?;
     figures::save(&queries, &options.queries()?)?;
     let limit = options.memory_gb.map(|gigabytes| format!("{gigabytes}GiB"));
-    run(peer("time", &figures).arg(options.runs.to_string()).arg(queries).args(limit))
+    run(peer(&python, "time")?
+        .args([&database, &figures])
+        .arg(options.runs.to_string())
+        .arg(queries)
+        .args(limit))
 }

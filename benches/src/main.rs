@@ -6,6 +6,7 @@
 mod changes;
 mod duckdb;
 mod figures;
+mod files;
 mod generate;
 mod ours;
 mod random;
@@ -46,6 +47,10 @@ enum Step {
     Spooling(Options),
     /// Time one-row inserts, a scan after their upkeep, and opening a database of many chunks
     Changes(changes::Options),
+    /// Time loads and exports of CSV and Parquet on both engines, and take the loads' memory
+    Files(files::Options),
+    #[command(hide = true)]
+    FilesTask(files::Task),
     /// Run the SQL tests in a folder on every profile
     SqlTests { folder: PathBuf },
     /// Run the random comparison for longer than the tests do
@@ -163,6 +168,8 @@ fn main() -> ExitCode {
         Step::Report(options) => report::print(&options),
         Step::Spooling(options) => spooling::run(&options),
         Step::Changes(options) => changes::run(&options),
+        Step::Files(options) => files::run_all(options),
+        Step::FilesTask(task) => files::run_task(&task),
         Step::Random(options) => random::run(&options),
         Step::SqlTests { folder } => sql_tests(&folder),
     };

@@ -63,6 +63,7 @@ fn strict(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         }
         _ if from.is_floating() && types::digits(to).is_some() => from_float(array, to),
         (Timestamp(Nanosecond, _), Timestamp(Microsecond, _))
+        | (Duration(Nanosecond), Duration(Microsecond))
         | (Time64(Nanosecond), Time64(Microsecond)) => {
             let nanos = strict_cast(array, &DataType::Int64)?;
             let rounded =
@@ -73,7 +74,7 @@ fn strict(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         }
         (Duration(_), DataType::Interval(_)) => {
             let per_day = MICROS_PER_DAY as i64;
-            let micros = strict_cast(array, &Duration(Microsecond))?;
+            let micros = strict(array, &Duration(Microsecond))?;
             let split = |micros: i64| {
                 IntervalMonthDayNano::new(0, (micros / per_day) as i32, micros % per_day * 1000)
             };

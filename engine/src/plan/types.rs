@@ -143,6 +143,11 @@ pub fn name(data_type: &DataType) -> String {
     match (to_column(data_type), item_of(data_type)) {
         (Some(column), _) => column.to_string(),
         (_, Some(item)) => format!("{}[]", name(item)),
+        _ if let DataType::Struct(fields) = data_type => {
+            let fields =
+                fields.iter().map(|field| format!("{} {}", field.name(), name(field.data_type())));
+            format!("STRUCT({})", fields.collect::<Vec<_>>().join(", "))
+        }
         _ => data_type.to_string(),
     }
 }

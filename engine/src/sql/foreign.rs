@@ -199,7 +199,7 @@ pub fn call_arguments(function: &str, args: &[FunctionArg]) -> Result<Option<Vec
                 left,
                 op: ast::BinaryOperator::Eq | ast::BinaryOperator::Assignment,
                 right,
-            })) => (left.to_string().to_lowercase(), &**right),
+            })) if let Expr::Identifier(name) = &**left => (names::identifier(name), &**right),
             _ => {
                 return Err(Error::invalid(format!(
                     "{function} takes a path, and then options as name = value"

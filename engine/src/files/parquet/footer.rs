@@ -108,7 +108,11 @@ impl Footer {
         }
         let intervals = intervals_as_text(&metadata);
         let metadata = Arc::new(metadata);
-        let plain = ArrowReaderMetadata::try_new(metadata.clone(), ArrowReaderOptions::new())?;
+        // A writer's note of its Arrow types may name one that is its own, as Polars' Int128.
+        let noted = ArrowReaderMetadata::try_new(metadata.clone(), ArrowReaderOptions::new());
+        let has_foreign_types = noted.is_err();
+        let bare = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
+        let plain = noted.or_else(|_| ArrowReaderMetadata::try_new(metadata.clone(), bare))?;
         let fields = plain.schema().fields();
 
         let mut leaves = schema.columns().iter();
@@ -132,6 +136,11 @@ impl Footer {
         let mut leaves = schema.columns().iter();
         let mut in_sql = |own: &DataType| match leaves.next() {
             Some(leaf) if is_interval(leaf.converted_type()) => sql::INTERVAL,
+            Some(leaf)
+                if has_foreign_types && *own == sql::UUID && leaf.logical_type_ref().is_none() =>
+            {
+                DataType::BinaryView
+            }
             _ if own.is_null() => DataType::Null,
             _ => sql::canonical(own),
         };

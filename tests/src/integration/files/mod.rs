@@ -1,6 +1,10 @@
 //! Files in and out.
 
+mod export;
+mod folder;
+mod locations;
 mod parquet;
+mod s3;
 mod text_files;
 mod text_forms;
 mod text_loads;

@@ -13,7 +13,10 @@ use crate::plan::files::{S3Access, Secret};
 /// Sockets are served apart from the threads that compute.
 static RUNTIME: LazyLock<io::Result<Runtime>> = LazyLock::new(|| {
     // An error means that the program which embeds us has chosen a provider already.
-    #[allow(deprecated, reason = "it lacks only post-quantum key exchange, and pgwire builds it anyway")]
+    #[allow(
+        deprecated,
+        reason = "it lacks only post-quantum key exchange, and pgwire builds it anyway"
+    )]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     builder.worker_threads(2).thread_name("penstock-s3").enable_all().build()
@@ -110,8 +113,9 @@ pub fn explained(error: &object_store::Error, access: &S3Access) -> io::Error {
     let (code, status) =
         (between("<Code>", "</Code>").filter(is_word), between("status code: ", ":"));
     let endpoint = access.endpoint.as_deref().unwrap_or("S3");
-    let message = match (code.or(status), status.unwrap_or_default().get(..3)) {
-        (Some(answer), Some("401" | "403")) => {
+    let is_refusal = status.is_some_and(|own| own.starts_with("401") || own.starts_with("403"));
+    let message = match (code.or(status), is_refusal) {
+        (Some(answer), true) => {
             let advice = match access.key_id {
                 Some(_) => "check AWS_ID, AWS_SECRET and what they may do",
                 None => "the request had no keys, so give AWS_ID and AWS_SECRET",
@@ -137,7 +141,9 @@ pub fn explained(error: &object_store::Error, access: &S3Access) -> io::Error {
     let secrets = [&access.secret, &access.session_token].into_iter().flatten();
     // A very short one would be found in ordinary words.
     let secrets = secrets.filter(|secret| secret.0.len() >= 8);
-    io::Error::other(secrets.fold(message, |message, secret| message.replace(&secret.0, "***")))
+    let message = secrets.fold(message, |message, secret| message.replace(&secret.0, "***"));
+    let kind = if is_refusal { io::ErrorKind::PermissionDenied } else { io::ErrorKind::Other };
+    io::Error::new(kind, message)
 }
 
 #[cfg(test)]

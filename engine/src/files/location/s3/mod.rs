@@ -60,22 +60,30 @@ impl Bucket {
     }
 
     pub fn locate(&self, location: &str) -> io::Result<Vec<FileEntry>> {
-        let entry = |object: &ObjectMeta| FileEntry {
+        let path = self.within(location);
+        let mut listed = self.matching(path);
+        // Many keys may read an object and not list its bucket.
+        let is_open = match &listed {
+            Ok(found) => found.is_empty(),
+            Err(error) => error.kind() == io::ErrorKind::PermissionDenied,
+        };
+        if is_open && !path.is_empty() && !path.ends_with('/') && !path.contains('*') {
+            let (store, key) = (self.store.clone(), key(path)?);
+            match client::wait(async move { store.head(&key).await })? {
+                Ok(object) => listed = Ok(vec![object]),
+                Err(object_store::Error::NotFound { .. }) => {}
+                Err(error) => listed = listed.and(Err(self.explained(&error))),
+            }
+        }
+        let entry = |object: ObjectMeta| FileEntry {
             path: format!("{}{}", self.root, object.location),
             size_bytes: object.size,
         };
-        let (path, mut refusal) = (self.within(location), None);
-        let is_name = !path.is_empty() && !path.ends_with('/');
-        // Many keys may read an object and not list its bucket.
-        if is_name && !path.contains('*') {
-            let (store, key) = (self.store.clone(), key(path)?);
-            match client::wait(async move { store.head(&key).await })? {
-                Ok(object) => return Ok(vec![entry(&object)]),
-                Err(object_store::Error::NotFound { .. }) => {}
-                Err(error @ object_store::Error::PermissionDenied { .. }) => refusal = Some(error),
-                Err(error) => return Err(self.explained(&error)),
-            }
-        }
+        Ok(listed?.into_iter().map(entry).collect())
+    }
+
+    /// The objects that `path` stands for as a folder or as a glob.
+    fn matching(&self, path: &str) -> io::Result<Vec<ObjectMeta>> {
         let mut parts = pattern::parts(path, |own| own == '/');
         let fixed = parts.iter().take_while(|part| !pattern::has_wildcards(part.text())).count();
         if fixed == parts.len() {
@@ -95,8 +103,7 @@ impl Bucket {
                 object.size == 0 && (folders.contains(path) || path.ends_with("$folder$"));
             !is_mark && pattern::matches(&parts, &path.split('/').collect::<Vec<_>>())
         };
-        let found: Vec<FileEntry> = objects.iter().filter(is_wanted).map(entry).collect();
-        refusal.filter(|_| found.is_empty()).map_or(Ok(found), |error| Err(self.explained(&error)))
+        Ok(objects.iter().filter(is_wanted).cloned().collect())
     }
 
     /// The bytes of `ranges` in their order, all from one version of the object.
