@@ -37,8 +37,8 @@ pub(super) fn inspect(
         (None, Some(error)) if footers.is_empty() => return Err(error),
         (None, _) => own_columns(&footers, options)?,
     };
-    for column in &mut columns {
-        column.distinct = statistics::span(&footers, column).map(|span| span.min(rows));
+    for (place, column) in columns.iter_mut().enumerate() {
+        column.distinct = statistics::span(&footers, column, place).map(|span| span.min(rows));
     }
     Ok(Inspection { columns, max_rows: rows, estimated_rows: rows, is_sampled: false })
 }

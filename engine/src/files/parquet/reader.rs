@@ -124,7 +124,9 @@ impl Matched {
             }
         }
         let wanted: Vec<usize> = scan.wanted.iter().map(|at| places[*at]).collect();
-        let order = wanted.iter().map(|own| wanted.iter().filter(|it| *it < own).count()).collect();
+        let mut read = wanted.clone();
+        read.sort_unstable();
+        let order = wanted.iter().map(|own| read.partition_point(|it| it < own)).collect();
         let mask = ProjectionMask::roots(footer.arrow.parquet_schema(), wanted);
         Ok(Matched { footer, places, mask, order })
     }

@@ -124,13 +124,14 @@ fn ratio(from: &DataType, to: &DataType) -> Option<(i128, i128)> {
 }
 
 /// How many integers lie between a column's least and greatest value, if the footers say.
-pub fn span(footers: &[Footer], column: &FileColumn) -> Option<u64> {
+pub fn span(footers: &[Footer], column: &FileColumn, usual_place: usize) -> Option<u64> {
     types::limit(&column.data_type)?;
     let (mut least, mut greatest) = (i128::MAX, i128::MIN);
     for footer in footers {
-        let names = footer.names();
-        let place = names.iter().position(|name| *name == column.name);
-        let place = place.or_else(|| matching::by_name(std::slice::from_ref(column), &names)[0])?;
+        let place = match footer.arrow.schema().fields().get(usual_place) {
+            Some(field) if field.name().eq_ignore_ascii_case(&column.name) => usual_place,
+            _ => matching::by_name(std::slice::from_ref(column), &footer.names())[0]?,
+        };
         for group in footer.groups() {
             if let Some((min, max)) = bounds(footer, group, place, &column.data_type)?.range {
                 (least, greatest) = (least.min(min), greatest.max(max));

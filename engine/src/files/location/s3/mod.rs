@@ -15,7 +15,7 @@ use object_store::path::Path as Key;
 use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt};
 
 pub use self::upload::Draft;
-use super::pattern::{self, ANY_DEPTH, Part};
+use super::pattern::{self, Part};
 use crate::plan::files::{FileEntry, S3Access};
 use crate::{Error, Result};
 
@@ -84,11 +84,9 @@ impl Bucket {
 
     /// The objects that `path` stands for as a folder or as a glob.
     fn matching(&self, path: &str) -> io::Result<Vec<ObjectMeta>> {
-        let mut parts = pattern::parts(path, |own| own == '/');
+        let parts = pattern::parts(path, |own| own == '/');
         let fixed = parts.iter().take_while(|part| !pattern::has_wildcards(part.text())).count();
-        if fixed == parts.len() {
-            parts.push(Part::new(ANY_DEPTH));
-        }
+
         let folder: Vec<&str> = parts[..fixed].iter().map(Part::text).collect();
         let objects = self.list(&folder.join("/"))?;
         // Consoles mark a folder with an empty object of its name.
@@ -97,11 +95,15 @@ impl Bucket {
             .map(|object| object.location.as_ref())
             .flat_map(|path| path.match_indices('/').map(|(at, _)| &path[..at]))
             .collect();
+        let as_folder = if path.is_empty() { String::new() } else { format!("{path}/") };
         let is_wanted = |object: &&ObjectMeta| {
             let path = object.location.as_ref();
             let is_mark =
                 object.size == 0 && (folders.contains(path) || path.ends_with("$folder$"));
-            !is_mark && pattern::matches(&parts, &path.split('/').collect::<Vec<_>>())
+            let is_below = path
+                .strip_prefix(&as_folder)
+                .is_some_and(|rest| !rest.split('/').any(pattern::is_hidden));
+            !is_mark && (is_below || pattern::matches(&parts, &path.split('/').collect::<Vec<_>>()))
         };
         Ok(objects.iter().filter(is_wanted).cloned().collect())
     }
