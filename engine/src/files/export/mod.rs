@@ -163,7 +163,7 @@ fn pieces(
                 (free_rows - taken, free_bytes.saturating_sub(taken * row_bytes));
             rest = (taken < batch.num_rows()).then(|| batch.slice(taken, batch.num_rows() - taken));
         }
-        Ok((!piece.is_empty()).then(|| (piece, (rows, rest))))
+        Ok((!piece.is_empty()).then_some((piece, (rows, rest))))
     })
 }
 
