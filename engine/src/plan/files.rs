@@ -73,6 +73,7 @@ pub struct Spelling {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(clippy::enum_variant_names, reason = "`Day` alone would name a part, and not an order")]
 pub enum DateOrder {
     DayFirst,
     MonthFirst,
