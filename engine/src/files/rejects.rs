@@ -80,7 +80,7 @@ struct Record {
 }
 
 impl Record {
-    fn create(path: &str, files: &Files) -> Result<Record> {
+    fn create(path: &str, files: &Files, database: &Path) -> Result<Record> {
         let real = |path: &str| Path::new(path).canonicalize().ok();
         if real(path)
             .is_some_and(|own| files.entries.iter().any(|it| real(&it.path).as_ref() == Some(&own)))
@@ -88,6 +88,14 @@ impl Record {
             return Err(Error::invalid(format!(
                 "{path} is among the files to read, and cannot also take the bad rows"
             )));
+        }
+        let absolute = std::path::absolute(path).map_err(|error| write_error(path, error))?;
+        let nearest = absolute.ancestors().find_map(|own| own.canonicalize().ok());
+        if nearest
+            .zip(database.canonicalize().ok())
+            .is_some_and(|(own, database)| own.starts_with(database))
+        {
+            return Err(write_error(path, "it is inside the database's own folder"));
         }
         let file = File::create(path).map_err(|error| write_error(path, error))?;
         Ok(Record { path: path.to_owned(), file: BufWriter::new(file) })
@@ -117,7 +125,9 @@ impl Rejects {
     pub fn new(files: &Files, statement: &Statement, counters: Arc<Counters>) -> Result<Rejects> {
         let options = files.options.errors.clone();
         let record = |path: &Option<String>| {
-            path.as_ref().map(|path| Record::create(path, files)).transpose()
+            path.as_ref()
+                .map(|path| Record::create(path, files, statement.tables.store().folder()))
+                .transpose()
         };
         let (log, data) = (record(&options.log)?, record(&options.rejected_data)?);
         let seen = Mutex::new(Seen { log, data, ..Seen::default() });

@@ -45,6 +45,9 @@ pub enum GpuError {
     /// A kernel met a value whose cast is an error, or has a spelling that only the CPU reads.
     #[error("the GPU could not cast a value; use device = cpu")]
     Undecided,
+    /// A text from a file is longer than the room that was guessed for it.
+    #[error("a text is longer than the GPU had room for; use device = cpu")]
+    LongText,
     /// The device was reset, removed or destroyed.
     #[error("the GPU was lost: {reason}")]
     Lost { reason: String },
@@ -63,6 +66,7 @@ impl GpuError {
             }
             GpuError::TooLarge { .. } => Some("too large for the GPU"),
             GpuError::Undecided => Some("a cast met a value that only the CPU reads"),
+            GpuError::LongText => Some("a text was longer than the start of its file suggested"),
             GpuError::Lost { .. } => Some("the GPU was lost"),
             _ => None,
         }

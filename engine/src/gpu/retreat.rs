@@ -12,12 +12,13 @@ use hashbrown::HashMap;
 
 use super::device::OVERDRAFT_BYTES;
 use super::run::Attempt;
+use super::text::has_guessed_bound;
 use super::{GpuError, TextBounds, calls};
 use crate::exec::part::{self, Supply};
 use crate::exec::{self, BatchStream, Producer, SharedPlans, Statement, flow};
 use crate::memory::{Parked, Pile, SpooledGroups, SpooledJoin};
 use crate::monitor::{Counters, NodeTree, Stage};
-use crate::plan::{Device, Expr, Field, Node, NodeId, Op};
+use crate::plan::{Class, Device, Expr, Field, Node, NodeId, Op};
 use crate::{Error, Result};
 
 pub const IN_PARTS: &str = "in parts";
@@ -172,7 +173,8 @@ impl GpuProducer {
         let Some(reason) = error.setback().filter(|_| self.way(&self.root) != Way::OnCpu) else {
             return false;
         };
-        let is_of_size = !matches!(error, GpuError::Lost { .. } | GpuError::Undecided);
+        let is_of_size =
+            !matches!(error, GpuError::Lost { .. } | GpuError::Undecided | GpuError::LongText);
         match self.largest_holder().filter(|_| is_of_size) {
             Some(largest) => culprit.unwrap_or(&self.counters(largest)).note(IN_PARTS),
             None => {
@@ -197,16 +199,30 @@ impl GpuProducer {
                 let is_cut_to_fit = self.largest_holder().is_none();
                 let overdraft_bytes = if is_cut_to_fit { OVERDRAFT_BYTES } else { 0 };
                 let culprit = culprit.clone();
-                let held = self.streams_a_doubtful_cast(&root).then(|| statement.clone());
-                let rows =
-                    Attempt { root, statement, host_inputs, overdraft_bytes, culprit }.rows();
-                return Ok(match held {
-                    Some(statement) => held_back(rows, statement, self.counters(&self.root)),
-                    None => rows,
+                let is_doubtful =
+                    self.streams_a_doubtful_cast(&root) || streams_guessed_text(&root, &statement);
+                let rows = Attempt {
+                    root,
+                    statement: statement.clone(),
+                    host_inputs,
+                    overdraft_bytes,
+                    culprit,
+                }
+                .rows();
+                return Ok(if is_doubtful {
+                    held_back(rows, statement, self.counters(&self.root))
+                } else {
+                    rows
                 });
             }
             Way::InParts if matches!(root.op, Op::Join(_)) || !group_keys(&root).is_empty() => {
-                self.in_parts(root, &statement)?
+                let is_doubtful = has_guessed_bound(&root, &statement.shared);
+                let rows = self.in_parts(root, &statement)?;
+                if is_doubtful {
+                    held_back(rows, statement.clone(), self.counters(&self.root))
+                } else {
+                    rows
+                }
             }
             way => {
                 if way == Way::InParts {
@@ -296,6 +312,18 @@ impl GpuProducer {
             }
         };
         Ok(rows.map_ok(exec::merged).try_flatten_stream().boxed())
+    }
+}
+
+/// Whether a text may still prove too long for the device after `node` has yielded a row.
+fn streams_guessed_text(node: &Node, statement: &Statement) -> bool {
+    match node.op {
+        _ if node.device == Device::Cpu => {
+            node.output.iter().any(|field| field.class() == Class::Text)
+                && has_guessed_bound(node, &statement.shared)
+        }
+        Op::Reduce(_) | Op::Sort { .. } | Op::Window(_) => false,
+        _ => node.inputs.iter().any(|input| streams_guessed_text(input, statement)),
     }
 }
 

@@ -20,9 +20,9 @@ use crate::plan::{
 const MAX_OPERATIONS: usize = 1000;
 /// A block of rows this wide still fits the smallest binding.
 const MAX_ROW_WORDS: u32 = 200;
-const MAX_TEXT_BYTES: u32 = 512;
+pub const MAX_TEXT_BYTES: u32 = 512;
 /// A key's every digit is compared on each probe.
-const MAX_TEXT_KEY_BYTES: u32 = 128;
+pub const MAX_TEXT_KEY_BYTES: u32 = 128;
 /// A dictionary that a kernel decodes goes to the device with each submission.
 const MAX_DECODED_BYTES: u64 = 4 << 20;
 

@@ -1,7 +1,8 @@
 //! Text that has no dictionary: how long it can be.
 //!
 //! Between kernels a text lies inside its row, so the device takes only texts whose length is
-//! bounded before the statement runs. Bounds come from the statistics of stored columns.
+//! bounded before the statement runs. Bounds come from the statistics of stored columns. Those of
+//! files are guesses, which each upload checks.
 
 use datafusion::arrow::datatypes::DataType;
 use hashbrown::{HashMap, HashSet};
@@ -9,7 +10,9 @@ use penstock_shaders::{self as shaders, TextOp};
 use penstock_storage::{ColumnId, Snapshot};
 
 use super::calls;
+use super::support::{MAX_TEXT_BYTES, MAX_TEXT_KEY_BYTES};
 use crate::exec::{SharedPlans, Statement};
+use crate::plan::files::FileColumn;
 use crate::plan::{
     AggregateFunction, Callee, Class, Expr, ExprOp, Node, Op, ScanSource, TableRef, Value, Var,
     types,
@@ -62,6 +65,7 @@ impl TextBounds {
                 ScanSource::Column(column) => stored(&scan.table, column),
                 _ => None,
             },
+            Op::Files(files) => Some(guess(&files.all[files.columns[index]])),
             Op::Gather(gather) => {
                 stored(&gather.table, gather.columns.iter().find(|column| column.0 == var)?.1)
             }
@@ -143,6 +147,27 @@ impl TextBounds {
             }
             _ => None,
         }
+    }
+}
+
+/// Room for half as much again as was seen, in few sizes so that kernels are reused.
+fn guess(column: &FileColumn) -> u32 {
+    let longest = column.longest_bytes;
+    let roomy = longest.saturating_add(longest / 2).clamp(32, u32::MAX / 2).next_multiple_of(16);
+    // Room to spare must not be what keeps a text off the device.
+    let limit = [MAX_TEXT_KEY_BYTES, MAX_TEXT_BYTES].into_iter().find(|limit| longest <= *limit);
+    let declared = column.max_chars.map(|chars| chars.saturating_mul(char::MAX_LEN_UTF8 as u32));
+    limit.into_iter().chain(declared).fold(roomy, u32::min)
+}
+
+/// Whether any text at or below `node` has a bound that is a guess.
+pub fn has_guessed_bound(node: &Node, shared: &SharedPlans) -> bool {
+    match &node.op {
+        Op::Files(_) => node.output.iter().any(|field| field.class() == Class::Text),
+        Op::Shared { id, .. } => {
+            shared.node(*id).into_iter().any(|input| has_guessed_bound(input, shared))
+        }
+        _ => node.inputs.iter().any(|input| has_guessed_bound(input, shared)),
     }
 }
 

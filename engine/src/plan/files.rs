@@ -46,6 +46,8 @@ pub struct FileColumn {
     pub is_partition: bool,
     /// A guess from Parquet's footers, which are not trusted with more.
     pub distinct: Option<u64>,
+    /// The longest text that was seen or is expected. Only a guess.
+    pub longest_bytes: u32,
     pub spelling: Spelling,
 }
 
@@ -58,6 +60,7 @@ impl FileColumn {
             nullable: true,
             is_partition: false,
             distinct: None,
+            longest_bytes: 0,
             spelling: Spelling::default(),
         }
     }

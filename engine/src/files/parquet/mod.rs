@@ -38,6 +38,7 @@ pub(super) fn inspect(
         (None, _) => own_columns(&footers, options)?,
     };
     for (place, column) in columns.iter_mut().enumerate() {
+        column.longest_bytes = statistics::longest_bytes(&footers, column, place);
         column.distinct = statistics::span(&footers, column, place).map(|span| span.min(rows));
     }
     Ok(Inspection { columns, max_rows: rows, estimated_rows: rows, is_sampled: false })

@@ -128,10 +128,7 @@ pub fn span(footers: &[Footer], column: &FileColumn, usual_place: usize) -> Opti
     types::limit(&column.data_type)?;
     let (mut least, mut greatest) = (i128::MAX, i128::MIN);
     for footer in footers {
-        let place = match footer.arrow.schema().fields().get(usual_place) {
-            Some(field) if field.name().eq_ignore_ascii_case(&column.name) => usual_place,
-            _ => matching::by_name(std::slice::from_ref(column), &footer.names())[0]?,
-        };
+        let place = place_of(column, usual_place, footer)?;
         for group in footer.groups() {
             if let Some((min, max)) = bounds(footer, group, place, &column.data_type)?.range {
                 (least, greatest) = (least.min(min), greatest.max(max));
@@ -139,4 +136,27 @@ pub fn span(footers: &[Footer], column: &FileColumn, usual_place: usize) -> Opti
         }
     }
     (least <= greatest).then(|| greatest.abs_diff(least).saturating_add(1).try_into().ok())?
+}
+
+/// A guess at a column's longest text, from the first file's extremes and its average.
+pub fn longest_bytes(footers: &[Footer], column: &FileColumn, usual_place: usize) -> u32 {
+    let guess = || {
+        let footer = footers.first().filter(|_| types::is_text(&column.data_type))?;
+        let chunk =
+            footer.groups().first()?.column(footer.leaf(place_of(column, usual_place, footer)?)?);
+        let all_bytes =
+            chunk.unencoded_byte_array_data_bytes().unwrap_or(chunk.uncompressed_size());
+        let extremes = chunk.statistics().map(|own| [own.min_bytes_opt(), own.max_bytes_opt()]);
+        let lengths = extremes.into_iter().flatten().flatten().map(|extreme| extreme.len() as i64);
+        let average = all_bytes / chunk.num_values().max(1);
+        lengths.fold(average.saturating_add(average / 2), i64::max).try_into().ok()
+    };
+    guess().unwrap_or(0)
+}
+
+fn place_of(column: &FileColumn, usual_place: usize, footer: &Footer) -> Option<usize> {
+    match footer.arrow.schema().fields().get(usual_place) {
+        Some(field) if field.name().eq_ignore_ascii_case(&column.name) => Some(usual_place),
+        _ => matching::by_name(std::slice::from_ref(column), &footer.names())[0],
+    }
 }

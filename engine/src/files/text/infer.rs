@@ -25,6 +25,7 @@ const DOUBLE_DIGITS: usize = 17;
 
 #[derive(Clone, Copy, Default)]
 pub struct Evidence {
+    pub longest_bytes: usize,
     kinds: u8,
     /// As read with a decimal point, and with a decimal comma.
     numbers: [Numbers; 2],
@@ -216,6 +217,7 @@ impl Evidence {
 
     pub fn merge(&mut self, other: &Evidence) {
         self.kinds |= other.kinds;
+        self.longest_bytes = self.longest_bytes.max(other.longest_bytes);
         self.numbers.iter_mut().zip(other.numbers).for_each(|(own, other)| own.merge(other));
         self.has_comma_fraction |= other.has_comma_fraction;
         self.has_unclear_comma |= other.has_unclear_comma;

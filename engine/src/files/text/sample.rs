@@ -170,10 +170,10 @@ impl Sample<'_> {
             let is_text = self.options.all_text && !self.is_declared
                 || self.is_declared && types::is_text(&self.columns[own].data_type);
             for value in layout.column(fields, &rows, *place, &self.options.csv).flatten() {
-                if is_text || evidence.is_text() && !self.is_declared {
-                    break;
+                evidence.longest_bytes = evidence.longest_bytes.max(value.len());
+                if !is_text && (self.is_declared || !evidence.is_text()) {
+                    evidence.add(&value, false);
                 }
-                evidence.add(&value, false);
             }
             if layout.is_comma_separated()
                 && !self.is_declared
@@ -199,11 +199,14 @@ impl Sample<'_> {
                     found.len() - 1
                 });
                 let evidence = &mut found[place].1;
-                match member {
-                    _ if !self.is_declared && (self.options.all_text || evidence.is_text()) => {}
-                    Member::Text(text) => evidence.add(&text, !self.is_declared),
-                    Member::Other(text) => evidence.add(text, false),
-                    Member::Null => {}
+                let (text, is_string) = match &member {
+                    Member::Text(text) => (&**text, !self.is_declared),
+                    Member::Other(text) => (*text, false),
+                    Member::Null => return,
+                };
+                evidence.longest_bytes = evidence.longest_bytes.max(text.len());
+                if self.is_declared || !self.options.all_text && !evidence.is_text() {
+                    evidence.add(text, is_string);
                 }
             });
         }
@@ -234,10 +237,11 @@ impl Sample<'_> {
             column.spelling = Spelling { date_order: Some(*order), is_order_given: true, ..given };
         }
         infer::spell(&mut columns, &self.evidence, self.is_declared);
-        for (column, evidence) in
-            columns.iter_mut().zip(&self.evidence).filter(|_| !self.is_declared)
-        {
-            column.data_type = evidence.data_type(column.spelling);
+        for (column, evidence) in columns.iter_mut().zip(&self.evidence) {
+            column.longest_bytes = evidence.longest_bytes as u32;
+            if !self.is_declared {
+                column.data_type = evidence.data_type(column.spelling);
+            }
         }
         Ok(columns)
     }

@@ -23,6 +23,7 @@ use super::feed::Stage;
 use super::part::Origin;
 use super::translate::Translator;
 use super::{Pipeline, Run, Source};
+use crate::gpu::GpuError;
 use crate::gpu::device::Command;
 use crate::monitor::Counters;
 use crate::monitor::Stage::{Download, Upload};
@@ -64,8 +65,8 @@ impl Run<'_> {
             let read = async move {
                 let mut batches = producer.stream(partition);
                 while let Some(batch) = batches.next().await {
-                    let rows = batch.map(|batch| {
-                        (counters.timed(|| to_words(&layout, &batch)), batch.num_rows())
+                    let rows = batch.and_then(|batch| {
+                        Ok((counters.timed(|| to_words(&layout, &batch))?, batch.num_rows()))
                     });
                     if sender.send(rows).await.is_err() {
                         break;
@@ -256,7 +257,7 @@ fn in_order(ordinals: impl ExactSizeIterator<Item = u32> + Clone) -> Vec<u32> {
     order
 }
 
-fn to_words(layout: &RowLayout, batch: &RecordBatch) -> Vec<u32> {
+fn to_words(layout: &RowLayout, batch: &RecordBatch) -> Result<Vec<u32>> {
     let stride = layout.stride as usize;
     let mut words = vec![0; batch.num_rows() * stride];
     for (column, array) in layout.columns.iter().zip(batch.columns()) {
@@ -268,8 +269,8 @@ fn to_words(layout: &RowLayout, batch: &RecordBatch) -> Vec<u32> {
             for (row, text) in rows.zip(texts) {
                 let text = text.unwrap_or_default().as_bytes();
                 row[offset] = text.len() as u32;
-                bytemuck::cast_slice_mut(&mut row[offset + 1..offset + size])[..text.len()]
-                    .copy_from_slice(text);
+                let room = bytemuck::cast_slice_mut(&mut row[offset + 1..offset + size]);
+                room.get_mut(..text.len()).ok_or(GpuError::LongText)?.copy_from_slice(text);
             }
         } else {
             let data = array.to_data();
@@ -287,7 +288,7 @@ fn to_words(layout: &RowLayout, batch: &RecordBatch) -> Vec<u32> {
             }
         }
     }
-    words
+    Ok(words)
 }
 
 /// One column of the rows that `order` lists.

@@ -1,6 +1,7 @@
 //! COPY FROM and foreign tables: options, bad rows, and files of many blocks.
 
-use penstock_tests::{GPU, connect};
+use penstock::Database;
+use penstock_tests::{CPU, GPU, connect, settings};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, TestRng, TestRunner};
 
@@ -136,6 +137,20 @@ fn skipped_rows_are_counted_and_kept() {
 }
 
 #[test]
+fn bad_rows_never_overwrite_the_database() {
+    let mut desk = Desk::new();
+    let database = Database::open(desk.folder.path().join("db"), settings(CPU)).unwrap();
+    desk.connection = database.connect();
+    desk.write("in.csv", "x\n");
+    desk.run("CREATE TABLE t (a INT)");
+    for option in ["ERROR_LOG", "REJECTED_DATA"] {
+        let copy =
+            format!("COPY t FROM '@/in.csv' (CONTINUE_ON_ERROR, {option} '@/db/penstock.catalog')");
+        desk.refuses(&copy, &["database's own folder"]);
+    }
+}
+
+#[test]
 fn sources_are_deleted_only_once_their_rows_are_committed() {
     let mut desk = Desk::new();
     let copy = "COPY t FROM '@/in.csv' (DELETE_SOURCE_ON_SUCCESS)";
@@ -188,6 +203,34 @@ fn a_foreign_table_follows_its_files_and_reaches_the_gpu() {
         let ddl = desk.run(&format!("SELECT {utility}"));
         assert!(ddl.contains("aws_secret") && !ddl.contains("hush"), "{ddl}");
     }
+}
+
+#[test]
+fn text_from_files_is_on_the_gpu_until_one_is_longer_than_expected() {
+    let mut desk = Desk { connection: connect(GPU), ..Desk::new() };
+    desk.run(
+        "CREATE FOREIGN TABLE f (name TEXT, n INT) WRAPPER csv_fdw OPTIONS (LOCATION = '@/*.csv')",
+    );
+    desk.write("a.csv", "north,1\nsouth,2\n".repeat(50_000));
+    desk.run("COPY f TO '@/a.parquet'");
+    let stepped_back = |desk: &mut Desk| {
+        let nodes = "information_schema.node_info WHERE stmt_id = LAST_STATEMENT_ID()";
+        desk.run(&format!("SELECT count(*) > 0 FROM {nodes} AND (fallback IS NOT NULL OR comment LIKE '%on the CPU%')"))
+    };
+    let sums = |from: &str| {
+        format!(
+            "SELECT length(name), sum(n) FROM {from} WHERE name LIKE '%th' GROUP BY name ORDER BY 2"
+        )
+    };
+    for from in ["f", "'@/a.parquet'"] {
+        assert_eq!(desk.run(&sums(from)), "5|50000\n5|100000");
+        assert_eq!(stepped_back(&mut desk), "false");
+    }
+    desk.write("b.csv", format!("{},3\n", "north".repeat(20)));
+    assert_eq!(desk.run(&sums("f")), "100|3\n5|50000\n5|100000");
+    assert_eq!(stepped_back(&mut desk), "true");
+    let streamed = desk.run("SELECT n + length(name) FROM f WHERE name LIKE 'n%'");
+    assert_eq!(streamed, "6\n".repeat(50_000) + "103");
 }
 
 /// Rows, quotes and line ends fall across the edges of blocks, and one row is longer than a block.
