@@ -26,6 +26,10 @@ def connect(threads: str, database: str) -> duckdb.DuckDBPyConnection:
 
 
 def peak_bytes() -> int:
+    # On Linux, `getrusage` also counts the peak of the process that started this one.
+    status = Path("/proc/self/status")
+    if status.exists():
+        return int(status.read_text(encoding="utf-8").split("VmHWM:")[1].split()[0]) * 1024
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak if sys.platform == "darwin" else peak * 1024
 

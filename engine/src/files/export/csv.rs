@@ -33,10 +33,12 @@ enum Protection {
     None,
 }
 
-/// Commas and line feeds, with nothing for NULL.
+/// Commas and line feeds, with nothing for NULL, and no quotes for other files' delimiters.
 impl Default for CsvPrinter {
     fn default() -> CsvPrinter {
-        CsvPrinter::new(&CsvOptions { null: Some(String::new()), ..CsvOptions::default() }, ",")
+        let options = CsvOptions { null: Some(String::new()), ..CsvOptions::default() };
+        let is_special = std::array::from_fn(|byte| b",\"\r\n".contains(&(byte as u8)));
+        CsvPrinter { is_special, ..CsvPrinter::new(&options, ",") }
     }
 }
 
@@ -170,7 +172,8 @@ impl CsvPrinter {
     /// Whether a reader could take the bare `value` for NULL, padding or PostgreSQL's end of data.
     #[inline]
     fn looks_different(&self, value: &[u8]) -> bool {
-        matches!(value, [] | [b' ', ..] | [.., b' '] | b"\\N" | b"\\." | [0xef, 0xbb, 0xbf, ..])
+        matches!(value, [] | [b' ' | b'\t', ..] | [.., b' ' | b'\t'] | [0xef, 0xbb, 0xbf, ..])
+            || matches!(value, b"\\N" | b"\\.")
             || self.quotes_all
             || value == self.lone_null.as_bytes()
     }
