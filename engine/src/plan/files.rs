@@ -7,6 +7,7 @@ use datafusion::arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 
 use super::{Expr, types};
+use crate::table::Unsigned;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Files {
@@ -42,6 +43,7 @@ pub struct FileColumn {
     pub data_type: DataType,
     pub max_chars: Option<u32>,
     pub nullable: bool,
+    pub unsigned: Option<Unsigned>,
     /// Its values are in the names of the files' folders, as `name=value`.
     pub is_partition: bool,
     /// A guess from Parquet's footers, which are not trusted with more.
@@ -58,6 +60,7 @@ impl FileColumn {
             data_type,
             max_chars: None,
             nullable: true,
+            unsigned: None,
             is_partition: false,
             distinct: None,
             longest_bytes: 0,

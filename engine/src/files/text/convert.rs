@@ -13,6 +13,7 @@ use super::source::Fault;
 use super::spellings::{self, Number, Triple};
 use crate::Result;
 use crate::borrowed::cast;
+use crate::files::constraints;
 use crate::files::rejects::shown;
 use crate::plan::files::{DateOrder, FileColumn, Spelling};
 use crate::plan::types;
@@ -44,8 +45,8 @@ impl Converter<'_> {
         let scale = types::digits(&column.data_type).map_or(0, |(_, scale)| scale as usize);
         let number = move |text: &[u8]| spellings::simple_decimal(text, scale, point);
         let date = |text: &[u8]| spellings::simple_date(text).map(i64::from);
-        Ok(match column.data_type {
-            DataType::Utf8View => self.text(texts),
+        let values = match column.data_type {
+            DataType::Utf8View => text_array(texts),
             DataType::UInt8 => self.exact::<arrow::UInt8Type>(texts, number, |value| value as u8),
             DataType::Int16 => self.exact::<arrow::Int16Type>(texts, number, |value| value as i16),
             DataType::Int32 => self.exact::<arrow::Int32Type>(texts, number, |value| value as i32),
@@ -73,19 +74,15 @@ impl Converter<'_> {
                 Arc::new(BooleanArray::new(values.into(), nulls.finish()))
             }
             _ => self.cast(texts)?,
-        })
+        };
+        let misfit = |(row, cause)| Misfit { row, cause, fault: Fault::Malformed };
+        self.misfits.extend(constraints::violations(&values, column).into_iter().map(misfit));
+        Ok(values)
     }
 
     fn refuse(&mut self, row: usize, text: &str, (fault, what): Wrong) {
         let fault = if self.is_guessed { fault.max(Fault::Unforeseen) } else { fault };
         self.misfits.push(Misfit { row, cause: format!("{} {what}", shown(text)), fault });
-    }
-
-    fn null(&mut self, row: usize) {
-        if !self.column.nullable {
-            let cause = "there is no value, and the column is NOT NULL".to_owned();
-            self.misfits.push(Misfit { row, cause, fault: Fault::Malformed });
-        }
     }
 
     /// `quick` reads the usual spelling, and `careful` all that is left.
@@ -120,10 +117,7 @@ impl Converter<'_> {
         text: Option<&str>,
         careful: &dyn Fn(&str) -> Result<T, Wrong>,
     ) -> Option<T> {
-        let Some(text) = text.filter(|text| !spellings::is_nothing(text)) else {
-            self.null(row);
-            return None;
-        };
+        let text = text.filter(|text| !spellings::is_nothing(text))?;
         let read = careful(text.trim()).and_then(|value| {
             match self.is_guessed && !Evidence::of(text).fits(self.column) {
                 true => Err((
@@ -189,24 +183,6 @@ impl Converter<'_> {
         Arc::new(PrimitiveArray::<T>::new(values.into(), nulls.finish()))
     }
 
-    fn text<'t>(&mut self, texts: impl ExactSizeIterator<Item = Option<Cow<'t, str>>>) -> ArrayRef {
-        let mut values = StringViewBuilder::with_capacity(texts.len());
-        let most = self.column.max_chars.map_or(usize::MAX, |most| most as usize);
-        for (row, text) in texts.enumerate() {
-            match &text {
-                None => self.null(row),
-                Some(text) if text.len() > most && text.chars().count() > most => self.refuse(
-                    row,
-                    text,
-                    (Fault::Malformed, format!("is too long for TEXT({most})")),
-                ),
-                Some(_) => {}
-            }
-            values.append_option(text);
-        }
-        Arc::new(values.finish())
-    }
-
     /// For the types that have one spelling.
     fn cast<'t>(
         &mut self,
@@ -216,7 +192,7 @@ impl Converter<'_> {
         let texts: Vec<_> = texts
             .map(|text| text.filter(|text| is_bytes || !spellings::is_nothing(text)))
             .collect();
-        let written = self.text(texts.iter().map(|text| {
+        let written = text_array(texts.iter().map(|text| {
             text.as_deref().map(|text| Cow::from(if is_bytes { text } else { text.trim() }))
         }));
         let values = cast::cast(&written, &self.column.data_type, true)?;
@@ -225,6 +201,12 @@ impl Converter<'_> {
         }
         Ok(values)
     }
+}
+
+fn text_array<'t>(texts: impl ExactSizeIterator<Item = Option<Cow<'t, str>>>) -> ArrayRef {
+    let mut values = StringViewBuilder::with_capacity(texts.len());
+    values.extend(texts);
+    Arc::new(values.finish())
 }
 
 fn invalid(column: &FileColumn) -> Wrong {

@@ -85,7 +85,9 @@ fn load(
     };
     let declared = positions.iter().map(|position| {
         let mut column = foreign::declared(&table.columns[*position]);
-        column.nullable |= table_options.column(table.columns[*position].id).identity.is_some();
+        let own = table_options.column(table.columns[*position].id);
+        column.nullable |= own.identity.is_some();
+        column.unsigned = own.unsigned;
         column
     });
     let found: Files = binder.files(options, Some(declared.collect()))?;

@@ -99,6 +99,9 @@ fn a_bad_row_is_named_and_nothing_is_loaded() {
         let skipping = "read_csv('@/bad.csv', columns = 'n SMALLINT NOT NULL, label TEXT(3), day DATE, id UUID', continue_on_error = true)";
         assert_eq!(desk.run(&format!("SELECT count(*) FROM {skipping}")), "2", "{line}");
     }
+    desk.run("CREATE TABLE u (n INT UNSIGNED)");
+    desk.write("bad.csv", "4294967295\n-1\n");
+    desk.refuses("COPY u FROM '@/bad.csv'", &["line 2", "'-1' is out of range for INT UNSIGNED"]);
     // A first row that does not name the columns is not taken for a header.
     desk.write("bad.csv", "x,a,,\n2,b,,\n");
     desk.refuses("COPY t FROM '@/bad.csv'", &["line 1", "HEADER"]);
