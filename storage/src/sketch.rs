@@ -48,6 +48,7 @@ impl Sketch {
 
     pub fn merge(&mut self, other: &Sketch) {
         match (&mut self.0, &other.0) {
+            (Form::Tokens(ours), Form::Tokens(theirs)) if is_subset(theirs, ours) => {}
             (Form::Tokens(ours), Form::Tokens(theirs)) => {
                 let all = sorted_distinct([&ours[..], theirs].concat());
                 *self = Self::of_tokens(all.into_iter());
@@ -95,6 +96,12 @@ fn sigma(mut x: f64) -> f64 {
         sum += x * 2f64.powi(doublings);
     }
     sum
+}
+
+/// Of sorted tokens. Most chunks of a column of few values bring none that is new.
+fn is_subset(some: &[u32], all: &[u32]) -> bool {
+    let mut rest = all.iter();
+    some.iter().all(|token| rest.find(|own| *own >= token) == Some(token))
 }
 
 fn sorted_distinct(mut tokens: Vec<u32>) -> Vec<u32> {

@@ -1,6 +1,6 @@
 //! The second phase of a Reduce whose partials did not fit: they come back a partition at a time.
 //!
-//! A partition is merged into one table. If even that outgrows its room, the table's groups are
+//! A partition is merged into one table. If that outgrows its room, or clearly will, its groups are
 //! partitioned further, so many rows of few keys never are. Once a table has filled without reducing
 //! its rows, the rest go on as they are.
 
@@ -88,14 +88,22 @@ impl Merger {
                     // Its columns are copied once when it is emitted.
                     reservation.resize(2 * groups.size_bytes())?;
                     let can_split = groups.len() > 1 && depth < MAX_DEPTH;
-                    if reservation.size_bytes() <= self.room_bytes || !can_split {
+                    let size_bytes = reservation.size_bytes();
+                    let all_bytes =
+                        (size_bytes as f64 * all_rows as f64 / merged_rows as f64) as u64;
+                    // Filling a table that is bound to overflow would only hash its rows twice.
+                    let is_hopeless = further.is_none()
+                        && size_bytes > self.room_bytes / 8
+                        && groups.len() > merged_rows - merged_rows / 16
+                        && all_bytes > self.room_bytes + self.room_bytes / 4;
+                    if size_bytes <= self.room_bytes && !is_hopeless || !can_split {
                         return Ok(());
                     }
                     let further = match &mut further {
                         Some(further) => further,
                         None => {
                             // Twice as many as would just do, since they will not be equal.
-                            let parts = 2 * all_rows / merged_rows as u64;
+                            let parts = 2 * all_bytes / self.room_bytes.max(1);
                             let Merger { statement, counters, .. } = &*self;
                             further
                                 .insert(Partitioner::with_parts(parts, depth, statement, counters)?)
