@@ -64,7 +64,11 @@ impl Fs for DiskFs {
     }
 
     fn create(&self, path: &Path) -> io::Result<Box<dyn FsFile>> {
-        Ok(Box::new(File::create(path)?))
+        let mut options = OpenOptions::new();
+        // The files hold users' rows, and the catalog the keys of foreign tables.
+        #[cfg(unix)]
+        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+        Ok(Box::new(options.write(true).create(true).truncate(true).open(path)?))
     }
 
     fn open_to_read(&self, path: &Path) -> io::Result<Box<dyn FsFile>> {

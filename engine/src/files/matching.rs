@@ -60,6 +60,8 @@ pub fn places(
         (_, None, _) => Ok(found.into_iter().flatten().collect()),
         (None, _, None) if is_as_wide => Ok((0..columns.len()).collect()),
         (None, _, Some(moved)) if is_as_wide => ambiguous(moved),
-        (_, Some(name), _) => Err(format!("it has no column \"{name}\"")),
+        (_, Some(name), _) => Err(format!(
+            "it has no column \"{name}\"; list the columns that it has, or set HIVE_PARTITIONING = true if a folder's name holds it"
+        )),
     }
 }

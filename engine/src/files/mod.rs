@@ -43,12 +43,16 @@ struct Inspection {
 
 /// The files that `options` name, with the `declared` columns or else with their own.
 pub fn inspect(
-    options: FileOptions,
+    mut options: FileOptions,
     declared: Option<Vec<FileColumn>>,
     cancellation: &Cancellation,
 ) -> Result<Files> {
     let place = Place::of(&options.location, &options.s3)?;
     let entries = place.locate(&options.location)?;
+    if options.is_format_assumed {
+        let found = entries.iter().find_map(|entry| options::format_of(&entry.path));
+        options.format = found.unwrap_or(options.format);
+    }
     let partitions = hive::columns(&options, &entries)?;
     let partition = |column: &FileColumn| {
         partitions.iter().find(|own| matching::is_same_name(&own.name, &column.name))

@@ -96,6 +96,15 @@ pub fn format_of(path: &str) -> Option<FileFormat> {
     }
 }
 
+/// The delimiter that a name's ending suggests.
+pub fn delimiter_of(path: &str) -> Option<&'static str> {
+    match codec_of(path).1.rsplit_once('.')?.1.to_ascii_lowercase().as_str() {
+        "tsv" => Some("\t"),
+        "psv" | "tbl" => Some("|"),
+        _ => None,
+    }
+}
+
 /// `given` are names with their values as text. Without a FORMAT, the location's ending tells it,
 /// and failing that it is CSV.
 pub fn parse(given: &[(String, String)], direction: Direction) -> Result<FileOptions> {
@@ -113,7 +122,15 @@ pub fn parse(given: &[(String, String)], direction: Direction) -> Result<FileOpt
     let location = location.ok_or_else(|| Error::invalid("the option LOCATION is needed"))?;
     let mut options = FileOptions { location: location.to_owned(), ..FileOptions::default() };
     options.format = match value("format").map(str::to_ascii_lowercase).as_deref() {
-        None => format_of(location).unwrap_or_default(),
+        assumed @ (None | Some("auto")) => {
+            let is_for_all = |(name, _): &(&str, _)| {
+                canonical(name).is_some_and(|own| own.1 == "csv json parquet")
+            };
+            options.is_format_assumed =
+                format_of(location).is_none() && named.iter().all(is_for_all);
+            let usual = if assumed.is_some() { FileFormat::Parquet } else { FileFormat::Csv };
+            format_of(location).unwrap_or(usual)
+        }
         Some("csv") => FileFormat::Csv,
         Some("text") => {
             options.csv.has_backslashes = true;
@@ -212,7 +229,12 @@ fn set(options: &mut FileOptions, name: &str, value: &str) -> Result<(), Expecte
         "null_padding" => csv.pads_short_rows = boolean(value)?,
         "datetime_format" => {
             let date_order = Some(date_order(value)?);
-            options.spelling = Spelling { date_order, is_order_given: true, ..options.spelling };
+            options.spelling = Spelling {
+                date_order,
+                is_order_given: true,
+                has_bare_clock: lower.starts_with("yyyymmdd"),
+                ..options.spelling
+            };
         }
         "parsers" => {
             for parser in value.split(',') {
@@ -249,15 +271,18 @@ fn check(options: &FileOptions, has: &dyn Fn(&str) -> bool) -> Result<(), String
     // Each of these leaves rows that are then nowhere.
     let partial = ["offset", "skip", "limit", "error_log", "rejected_data", "error_count"];
     let partial = partial.into_iter().find(|name| has(name));
-    if let Some(name) = partial.or(errors.continues.then_some("continue_on_error"))
+    if let Some(name) = partial
+        .or(errors.continues.then_some("continue_on_error"))
+        .or(csv.footer.and_then(|has| has.then_some("footer")))
         && options.deletes_source
     {
         return Err(format!("DELETE_SOURCE_ON_SUCCESS does not go with {}", name.to_uppercase()));
     }
     let quote = csv.quote.unwrap_or((!csv.has_backslashes).then_some(b'"'));
     let delimiter = csv.delimiter.as_deref().unwrap_or(",");
+    let absolute = |path: &Option<String>| std::path::absolute(path.as_ref()?).ok();
     let problem = match () {
-        _ if errors.log.is_some() && errors.log == errors.rejected_data => {
+        _ if errors.log.is_some() && absolute(&errors.log) == absolute(&errors.rejected_data) => {
             "ERROR_LOG and REJECTED_DATA must be different files"
         }
         _ if records.into_iter().flatten().any(|path| path.contains("://")) => {

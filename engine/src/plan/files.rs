@@ -76,6 +76,8 @@ pub struct Spelling {
     pub has_decimal_comma: Option<bool>,
     /// Whether an option said so, and not the values.
     pub is_order_given: bool,
+    /// Whether ten digits are `YYYYMMDDhh`, and not a count of seconds.
+    pub has_bare_clock: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -121,6 +123,8 @@ pub enum MatchBy {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct FileOptions {
     pub format: FileFormat,
+    /// Nothing but the endings of the files that are found can tell the format.
+    pub is_format_assumed: bool,
     /// As the user wrote it: a file, a folder or a glob.
     pub location: String,
     pub s3: S3Access,

@@ -14,6 +14,7 @@ use super::syntax::{cast, draws, has_subquery, lone_call, substitute};
 use super::type_names::column_type;
 use super::{Binder, Command, intrinsics, names, parse, respell};
 use crate::borrowed::library::LIBRARY;
+use crate::files::options::is_secret;
 use crate::plan::TableRef;
 use crate::{Error, Result};
 
@@ -44,6 +45,14 @@ fn deeper(binder: Binder) -> Result<Binder> {
 }
 
 fn define(binder: Binder, name: DefinitionName, text: &str, replaces: bool) -> Result<Command> {
+    let lower = text.to_lowercase();
+    if lower.contains("read_")
+        && lower.split(|own: char| !own.is_alphanumeric() && own != '_').any(is_secret)
+    {
+        return Err(Error::invalid(format!(
+            "the text of {name} would show its S3 secret to all who read the catalog; put that in a foreign table"
+        )));
+    }
     let mut changes = binder.schema_requirement(&name.schema)?;
     changes.push(Change::Define { name, text: text.to_owned(), replaces });
     Ok(Command::Change(changes))

@@ -11,7 +11,7 @@ use super::statements::{Reader, quoted, schemas};
 use super::type_names::column_type;
 use super::{Binder, Command, names, syntax};
 use crate::files::options::{self as file_options, Direction};
-use crate::plan::files::{FileColumn, FileFormat, FileOptions, Files};
+use crate::plan::files::{FileColumn, FileOptions, Files};
 use crate::plan::{TableRef, types};
 use crate::{Error, Result, files};
 
@@ -171,9 +171,7 @@ pub fn find(binder: Binder, table: &TableRef) -> Result<Option<ForeignTable>> {
 
 /// The arguments of [`READ_FILES`] for `FROM 'path'`.
 pub fn path_arguments(path: &str) -> Vec<Expr> {
-    // A folder's name has no ending to go by.
-    let format = file_options::format_of(path).unwrap_or(FileFormat::Parquet);
-    ["format", file_options::format_name(format), "location", path].map(syntax::text).into()
+    ["format", "auto", "location", path].map(syntax::text).into()
 }
 
 /// The arguments of [`READ_FILES`] for a call, if it is of a function that reads files.

@@ -4,8 +4,9 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{DataType, Schema};
 
 use crate::exec::text::TextColumn;
-use crate::files::options::codec_of;
+use crate::files::options::delimiter_of;
 use crate::files::rejects::shown;
+use crate::files::text::is_total_label;
 use crate::plan::files::{CsvOptions, FileOptions, LineEnd};
 use crate::{Error, Result};
 
@@ -20,6 +21,8 @@ pub struct CsvPrinter {
     /// What stands for NULL in a row that has nothing else, which must not pass for an empty line.
     lone_null: String,
     quotes_all: bool,
+    /// A last row with a bare `Total` may not be data.
+    quotes_totals: bool,
     /// The bytes that a value cannot hold unprotected.
     is_special: [bool; 256],
     /// Whether no number, date or Boolean can need protection.
@@ -38,14 +41,14 @@ impl Default for CsvPrinter {
     fn default() -> CsvPrinter {
         let options = CsvOptions { null: Some(String::new()), ..CsvOptions::default() };
         let is_special = std::array::from_fn(|byte| b",\"\r\n".contains(&(byte as u8)));
-        CsvPrinter { is_special, ..CsvPrinter::new(&options, ",") }
+        CsvPrinter { is_special, quotes_totals: false, ..CsvPrinter::new(&options, ",") }
     }
 }
 
 impl CsvPrinter {
     pub(super) fn with(options: &FileOptions) -> Result<CsvPrinter> {
         let csv = &options.csv;
-        let is_tsv = codec_of(&options.location).1.to_ascii_lowercase().ends_with(".tsv");
+        let is_tsv = delimiter_of(&options.location) == Some("\t");
         let printer = CsvPrinter::new(csv, if is_tsv || csv.has_backslashes { "\t" } else { "," });
         if csv.has_backslashes
             && printer.delimiter.contains(|own: char| own.is_ascii_alphanumeric())
@@ -90,6 +93,7 @@ impl CsvPrinter {
             null: if is_bare { "" } else { lone_null }.to_owned(),
             lone_null: lone_null.to_owned(),
             quotes_all: options.quotes_all,
+            quotes_totals: true,
             is_special: std::array::from_fn(|byte| signs.contains(&(byte as u8))),
             has_plain_scalars: !options.quotes_all
                 && !signs.iter().any(|sign| is_in_scalars(*sign))
@@ -175,6 +179,7 @@ impl CsvPrinter {
         matches!(value, [] | [b' ' | b'\t', ..] | [.., b' ' | b'\t'] | [0xef, 0xbb, 0xbf, ..])
             || matches!(value, b"\\N" | b"\\.")
             || self.quotes_all
+            || self.quotes_totals && is_total_label(value)
             || value == self.lone_null.as_bytes()
     }
 

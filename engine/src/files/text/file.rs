@@ -6,7 +6,6 @@ use super::csv::{self, Layout};
 use super::json::Framing;
 use super::source::{Block, Source};
 use crate::Result;
-use crate::files::location::Place;
 use crate::files::{file_error, matching};
 use crate::plan::files::{FileColumn, FileEntry, FileFormat, FileOptions, MatchBy};
 
@@ -34,14 +33,13 @@ pub struct CsvFile {
 }
 
 impl TextFile {
-    pub fn open(
-        place: &Place,
+    pub fn new(
+        mut source: Source,
         file: &FileEntry,
         options: &FileOptions,
         expected: Expected,
     ) -> Result<TextFile> {
-        let (mut source, skipped_lines) =
-            (Source::open(place, file, options)?, options.skipped_lines);
+        let skipped_lines = options.skipped_lines;
         if options.format == FileFormat::Json {
             let framing = Framing::of(source.pending().0, skipped_lines);
             return Ok(TextFile { source, csv: None, framing, skipped_lines });
@@ -56,13 +54,19 @@ impl TextFile {
             _ => None,
         };
         let unclear = |cause| file_error(&file.path, cause);
-        let layout = loop {
-            match csv::sniff(source.pending(), &options, declared).map_err(unclear)? {
+        let mut layout = loop {
+            match csv::sniff(source.pending(), &file.path, &options, declared).map_err(unclear)? {
                 Some(layout) => break layout,
                 None => source.read_more()?,
             }
         };
         let places = places(&layout, &options, expected).map_err(unclear)?;
+        if declared.is_some() && !places.is_sorted() {
+            let notice =
+                "the columns are matched by the header's names, which are in another order";
+            layout.notice =
+                Some(layout.notice.map_or(notice.to_owned(), |own| format!("{own}; {notice}")));
+        }
         let csv = Some(Arc::new(CsvFile { layout, places }));
         Ok(TextFile { source, csv, framing: Framing::Lines, skipped_lines })
     }

@@ -242,7 +242,7 @@ impl Evidence {
             [true, false] => Some(DateOrder::MonthFirst),
             _ => None,
         };
-        Spelling { date_order, has_decimal_comma, is_order_given: false }
+        Spelling { date_order, has_decimal_comma, ..Spelling::default() }
     }
 
     /// Whether values still to come could settle how those so far are to be read.

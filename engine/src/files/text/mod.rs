@@ -15,6 +15,7 @@ mod spellings;
 
 use std::sync::Arc;
 
+pub use csv::is_total_label;
 use datafusion::arrow::array::RecordBatch;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, TryStreamExt};
@@ -23,17 +24,26 @@ pub use spellings::boolean;
 
 use self::file::{CsvFile, Expected, TextFile};
 use self::parse::Parsed;
-use self::source::{Block, Fault};
+use self::source::{Block, Fault, Source};
 use super::rejects::{BadRow, Position};
 use super::scan::Scan;
 use crate::exec::{self, BatchStream, Producer};
 use crate::monitor::Stage;
+use crate::plan::files::{FileColumn, FileOptions};
 use crate::{Error, Result};
 
 pub(super) fn lower(scan: Arc<Scan>) -> Result<Arc<dyn Producer>> {
     scan.statement
         .bulletin
         .expect_bytes(scan.files.entries.iter().map(|file| file.size_bytes).sum());
+    let has_comma = |own: &FileColumn| {
+        own.data_type.is_numeric() && own.spelling.has_decimal_comma == Some(true)
+    };
+    let FileOptions { location, spelling, .. } = &*scan.files.options;
+    if spelling.has_decimal_comma.is_none() && scan.inside.iter().any(has_comma) {
+        let notice = "numbers are read with a decimal comma; DECIMAL_SEPARATOR overrules that";
+        scan.statement.bulletin.notify(format!("in {location}, {notice}"));
+    }
     Ok(Arc::new(Reader(scan)))
 }
 
@@ -105,20 +115,17 @@ impl Blocks {
             self.next_file += 1;
             let expected =
                 if scan.files.is_declared { Expected::Declared } else { Expected::Inferred };
-            match counters.timed(|| {
-                TextFile::open(&scan.place, entry, &scan.files.options, expected(&scan.inside))
-            }) {
-                Ok(file) => {
-                    let notice = file.csv.as_ref().and_then(|csv| csv.layout.notice.as_ref());
-                    notice.inspect(|notice| {
-                        scan.statement
-                            .bulletin
-                            .notify(format!("in {}, {notice}", scan.files.options.location))
-                    });
-                    self.open = Some(file);
-                }
+            let options = &scan.files.options;
+            let source = match counters.timed(|| Source::open(&scan.place, entry, options)) {
+                Ok(source) => source,
                 Err(error) => return Ok(Some(Piece::Unreadable(error))),
+            };
+            let file =
+                counters.timed(|| TextFile::new(source, entry, options, expected(&scan.inside)))?;
+            if let Some(notice) = file.csv.as_ref().and_then(|csv| csv.layout.notice.as_ref()) {
+                scan.statement.bulletin.notify(format!("in {}, {notice}", options.location));
             }
+            self.open = Some(file);
         }
     }
 }

@@ -9,7 +9,7 @@ use super::csv::{Fields, generated_name};
 use super::file::{CsvFile, Expected, TextFile};
 use super::infer::{self, Evidence};
 use super::json::{self, Member};
-use super::source::{self, Block};
+use super::source::{self, Block, Source};
 use crate::exec::Cancellation;
 use crate::files::location::Place;
 use crate::files::{Inspection, UNCOUNTED_ROWS, file_error, matching};
@@ -59,14 +59,14 @@ pub fn inspect(
     };
     let (mut stored_bytes, mut is_sampled, mut unreadable) = (0, false, None);
     'files: for (number, entry) in entries.iter().enumerate() {
-        let opened = TextFile::open(place, entry, options, sample.expected());
-        let mut file = match opened {
+        let source = match Source::open(place, entry, options) {
             Err(error) if options.errors.continues => {
                 unreadable.get_or_insert(error);
                 continue;
             }
             opened => opened?,
         };
+        let mut file = TextFile::new(source, entry, options, sample.expected())?;
         sample.name_columns(&file);
         while let Some(block) = file.next_block()? {
             cancellation.check()?;

@@ -34,7 +34,7 @@ pub struct Number<'a> {
     pub whole: Cow<'a, str>,
     pub fraction: &'a str,
     pub exponent: Option<i16>,
-    /// Whether it is written as codes and telephone numbers are too: `007`, `(12)`, `1 234 567`.
+    /// Whether it is written as codes and telephone numbers are too: `007`, `(12)`, `12E3`, `1 234 567`.
     pub may_be_code: bool,
 }
 
@@ -68,7 +68,8 @@ impl<'a> Number<'a> {
             Some(_) => return None,
         };
         let is_dialled = text.starts_with('+') && digits.len() >= 8;
-        let is_odd = booked.is_some() || is_dialled || mark == Some(' ');
+        let has_bare_exponent = exponent.is_some() && !unsigned.contains(['-', '+']);
+        let is_odd = booked.is_some() || is_dialled || has_bare_exponent || mark == Some(' ');
         let may_be_code =
             digits.len() > 1 && digits.starts_with('0') || is_odd && fraction.is_empty();
         let is_negative = negative.is_some();
@@ -156,6 +157,13 @@ pub fn ordered_moment(text: &str, spelling: Spelling) -> Option<String> {
         };
         return Some(format!("{}-{month}-{day}{}", whole_year(year)?, clock(rest)));
     }
+    if text.len() == 8
+        && spelling.is_order_given
+        && text.bytes().all(|byte| byte.is_ascii_digit())
+        && spelling.date_order != Some(DateOrder::YearFirst)
+    {
+        return ordered_moment(&format!("{}-{}-{}", &text[..2], &text[2..4], &text[4..]), spelling);
+    }
     if (10..=17).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_digit()) {
         let all = format!("{text:0<17}");
         let moment = format!(
@@ -166,8 +174,7 @@ pub fn ordered_moment(text: &str, spelling: Spelling) -> Option<String> {
             &all[12..14],
             &all[14..]
         );
-        // Otherwise it may as well count seconds.
-        return (spelling.is_order_given || text.len() >= 14).then_some(moment);
+        return (spelling.has_bare_clock || text.len() >= 14).then_some(moment);
     }
     let (date, rest) = text.split_at(text.find(' ').unwrap_or(text.len()));
     Some(match date.split(['-', '/']).collect::<Vec<_>>()[..] {

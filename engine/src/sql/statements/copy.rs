@@ -74,8 +74,10 @@ fn load(
     let mut options = file_options(reader, Direction::Read)?;
     let condition = reader.eat("WHERE").then(|| reader.parse(Parser::parse_expr)).transpose()?;
     reader.end()?;
-    if options.deletes_source && condition.is_some() {
-        return Err(Error::invalid("DELETE_SOURCE_ON_SUCCESS does not go with WHERE"));
+    if options.deletes_source && (condition.is_some() || subject.table.is_temporary()) {
+        return Err(Error::invalid(
+            "DELETE_SOURCE_ON_SUCCESS does not go with WHERE or a temporary table",
+        ));
     }
     options.has_column_list = !names.is_empty();
     let (table, table_options) = (&subject.table, Options::of(&subject.table)?);

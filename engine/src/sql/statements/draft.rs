@@ -118,6 +118,10 @@ impl Draft {
             }
         }
         use ColumnType::{BigInt, Int, SmallInt, TinyInt};
+        // Identities count in 64 bits.
+        let is_wide_identity =
+            own.identity.is_some() && own.unsigned == Some(crate::table::Unsigned::BigInt);
+        let column_type = if is_wide_identity { BigInt } else { column_type };
         if own.identity.is_some()
             && (own.default.is_some() || !matches!(column_type, TinyInt | SmallInt | Int | BigInt))
         {

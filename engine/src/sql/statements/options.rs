@@ -3,7 +3,7 @@
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::reader::Reader;
-use crate::Result;
+use crate::{Error, Result};
 
 /// Names with their values as text.
 pub type Given = Vec<(String, String)>;
@@ -19,6 +19,7 @@ pub fn value(reader: &mut Reader) -> Result<String> {
         Token::DollarQuotedString(text) => text.value.clone(),
         Token::Word(word) => word.value.clone(),
         Token::Mul => "*".to_owned(),
+        Token::LParen => return Err(Error::unsupported("a list of columns as an option's value")),
         _ => return Err(reader.unexpected("an option's value")),
     };
     reader.skip();

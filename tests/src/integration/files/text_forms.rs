@@ -162,6 +162,7 @@ fn inference_keeps_every_digit() {
         ("1 9223372036854775808", "NUMERIC(38,0)", None),
         ("1 007", "TEXT", None),
         ("1 +4930123456", "TEXT", None),
+        ("1E5 12e10", "TEXT", None),
         ("1 1234567890123456789012345678901234567890", "TEXT", None),
         ("0.50 12345678901234567890.12", "NUMERIC(38,2)", None),
         ("1 2.5", "NUMERIC(18,1)", Some("1.0 2.5")),
@@ -241,4 +242,56 @@ fn compressed_files_read_whole_or_not_at_all() {
                 .all(|rows| rows.as_ref().is_err_and(|error| error.contains(name)))
         );
     }
+}
+
+#[test]
+fn no_row_that_could_be_data_is_lost_or_split_by_a_guess() {
+    let mut desk = Desk::new();
+    for (columns, name, text, outcome) in [
+        ("status TEXT", "a.csv", "open\nStatus\nz\n", Ok("open\nStatus\nz")),
+        ("a TEXT, b TEXT", "a.csv", "x,\na,b\nz,w\n", Err("HEADER")),
+        ("a TEXT, b TEXT", "a.csv", "Title,\n,\na,b\nz,w\n", Ok("z|w")),
+        ("n INT, b TEXT, c TEXT", "a.csv", "1,,\nn,b,c\n2,x,y\n", Err("line 2")),
+        ("a TEXT, b NUMERIC(3,1)", "a.csv", "x;1,5\nw;2,5\n", Err("DELIMITER")),
+        ("a TEXT, b TEXT", "a.csv", "Doe, Jo\tParis\n", Err("DELIMITER")),
+        ("a TEXT, b TEXT", "a.tsv", "Doe, Jo\tParis\n", Ok("Doe, Jo|Paris")),
+        ("a TEXT, b TEXT", "a.csv", "x,\"y;z\"\n", Ok("x|y;z")),
+    ] {
+        desk.write(name, text);
+        desk.run(&format!("CREATE OR REPLACE TABLE t ({columns})"));
+        let copy = format!("COPY t FROM '@/{name}'");
+        match outcome {
+            Ok(rows) => assert_eq!(desk.run(&copy) + &desk.run("SELECT * FROM t"), rows),
+            Err(cause) => desk.refuses(&copy, &[cause]),
+        }
+    }
+    desk.write("a.csv", "x;1,5\n");
+    desk.refuses("COPY t FROM '@/a.csv' (CONTINUE_ON_ERROR)", &["DELIMITER"]);
+    desk.write("a.csv", "Title\n\na,b\nx,y\n");
+    desk.refuses("COPY t FROM '@/a.csv' (DELETE_SOURCE_ON_SUCCESS)", &["above its header"]);
+    for (text, option) in
+        [("name,2023,2024\nx,1,2\n", "HEADER"), ("Report,May\n\nid,name\n1,a\n2,b\n", "SKIP = 2")]
+    {
+        desk.write("a.csv", text);
+        desk.refuses("SELECT * FROM '@/a.csv'", &[option]);
+    }
+    desk.write("a.csv", "01022024\n");
+    let day = "SELECT * FROM read_csv('@/a.csv', columns = 'd DATE', datetime_format = 'DDMMYYYY')";
+    assert_eq!(desk.run(day), "2024-02-01");
+
+    desk.run("CREATE TABLE sums AS SELECT * FROM (VALUES ('a;b', 1), ('Total', 1)) v (k, n)");
+    for (name, options) in [
+        ("o.csv", ""),
+        ("o.tsv", ""),
+        ("o", "(FORMAT text)"),
+        ("parts", "(FORMAT parquet, ENFORCE_SINGLE_FILE false)"),
+    ] {
+        desk.run(&format!("COPY sums TO '@/{name}' {options}"));
+        desk.run("CREATE OR REPLACE TABLE t LIKE sums");
+        desk.run(&format!("COPY t FROM '@/{name}' {}", if name == "o" { options } else { "" }));
+        assert_eq!(desk.run("SELECT * FROM t"), "a;b|1\nTotal|1");
+    }
+    let view =
+        "CREATE VIEW v AS SELECT * FROM read_csv('@/o.csv', aws_id = 'id', aws_secret = 'hush')";
+    desk.refuses(view, &["foreign table"]);
 }

@@ -1,5 +1,6 @@
 //! CSV: from a block's cells to the values of each column.
 
+mod header;
 mod sniff;
 mod split;
 
@@ -12,6 +13,9 @@ use super::source::{Bad, Block, Cell, Fault, Row, Split};
 use super::spellings::Number;
 use crate::files::rejects::shown;
 use crate::plan::files::{CsvOptions, FileOptions, MatchBy};
+
+/// What DOS programs put after the last line.
+const DOS_END: u8 = 0x1a;
 
 /// How one file is written.
 pub struct Layout {
@@ -46,7 +50,8 @@ impl<'a> Fields<'a> {
     }
 
     fn is_blank(self, cell: &Cell) -> bool {
-        !cell.is_quoted && self.raw(cell).bytes().all(|byte| byte.is_ascii_whitespace())
+        !cell.is_quoted
+            && self.raw(cell).bytes().all(|byte| byte.is_ascii_whitespace() || byte == DOS_END)
     }
 }
 
@@ -67,11 +72,20 @@ impl Layout {
                 .map(String::from_utf8_lossy)
                 .collect::<Vec<_>>()
         };
+        // An export quotes such a label, and no number.
+        let is_bare = |row: &Row| {
+            let own = &cells[row.cells.start as usize..row.cells.end as usize];
+            own.windows(2).all(|two| two[0].is_quoted == two[1].is_quoted)
+        };
         let filled = rows.iter().rfind(|row| !values(row).is_empty());
         let last =
             filled.into_iter().chain(bad.last().map(|bad| &bad.row)).max_by_key(|row| row.line);
         let Some(last) = last.cloned() else { return split };
-        let is_in_doubt = is_last && self.footer.is_none() && is_total(&values(&last));
+        let is_in_doubt = is_last
+            && self.footer.is_none()
+            && self.dialect.quote.is_some()
+            && is_bare(&last)
+            && is_total(&values(&last));
         if !is_last || is_in_doubt || self.footer == Some(true) {
             rows.retain(|row| row.line < last.line);
             bad.retain(|bad| bad.row.line < last.line);
@@ -119,7 +133,7 @@ impl Layout {
                 Some(_) if options.match_by == Some(MatchBy::Position) && self.names.is_empty() => return true,
                 None if csv.pads_short_rows => return true,
                 Some(_) => "quote the values that hold it, or set DELIMITER",
-                None => "set DELIMITER, or NULL_PADDING = true to fill short rows",
+                None => "set DELIMITER, NULL_PADDING = true to fill short rows, or FOOTER = true to pass over the last",
             };
             let (found, wanted, delimiter) = (cells.len(), self.width, self.dialect.delimiter.escape_debug());
             let (row_text, plural) = (shown(&fields.text[row.range()]), if found == 1 { "" } else { "s" });
@@ -157,15 +171,19 @@ impl Layout {
     }
 }
 
+pub fn is_total_label(text: &[u8]) -> bool {
+    let text = text.strip_suffix(b":").unwrap_or(text);
+    ["total", "totals", "grand total", "sum"]
+        .iter()
+        .any(|word| text.eq_ignore_ascii_case(word.as_bytes()))
+}
+
 /// Whether a row's filled values are such as a spreadsheet's row of totals has.
 fn is_total(values: &[Cow<str>]) -> bool {
     let [label, numbers @ ..] = values else { return false };
     let is_number =
         |text: &Cow<str>| [false, true].iter().any(|comma| Number::read(text, *comma).is_some());
-    ["total", "totals", "grand total", "sum"]
-        .contains(&label.trim_end_matches(':').to_lowercase().as_str())
-        && !numbers.is_empty()
-        && numbers.iter().all(is_number)
+    is_total_label(label.as_bytes()) && !numbers.is_empty() && numbers.iter().all(is_number)
 }
 
 fn unescaped(text: &str, dialect: &Dialect) -> String {

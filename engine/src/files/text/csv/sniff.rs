@@ -1,69 +1,76 @@
-//! What the first rows of a CSV file say of its delimiter, its title and its header.
-//!
-//! Invariant: a row is passed over only on evidence that it is no data. Where the evidence is
-//! divided, the error names the option that settles it.
+//! How a CSV file is laid out: each likely delimiter is tried on its first rows, and the best is kept.
 
 use hashbrown::HashSet;
 
 use super::split::Dialect;
 use super::{Fields, Layout, unescaped};
-use crate::files::matching;
-use crate::files::text::infer;
+use crate::files::options;
 use crate::files::text::source::{self, Cell, Row};
 use crate::plan::files::{FileColumn, FileOptions};
-use crate::plan::types;
 
 const DELIMITERS: [&str; 4] = [",", "\t", ";", "|"];
 const HEAD_ROWS: usize = 120;
-/// How many rows show whether a column holds text.
-const TYPED_ROWS: usize = 20;
-/// How far down a header is looked for.
-const MAX_TITLE_ROWS: usize = 50;
 
 /// One of the first rows. Empty ones are left out.
-struct Line {
-    number: u64,
+pub struct Line {
+    pub number: u64,
     /// The number of the line after it.
-    next: u64,
-    values: Vec<String>,
+    pub next: u64,
+    pub values: Vec<String>,
     /// Whether a space follows each of its delimiters. `None` if no field can show it.
     is_padded: Option<bool>,
+    /// Whether a quote stands within a field, as it does where the delimiter is mistaken.
+    pub has_stray_quote: bool,
 }
 
 impl Line {
-    fn filled(&self) -> usize {
+    pub fn filled(&self) -> usize {
         self.values.iter().filter(|value| !value.is_empty()).count()
     }
 
-    fn has_width(&self, width: usize) -> bool {
+    /// As the header of a table by years has.
+    pub fn has_run_of_years(&self) -> bool {
+        let year =
+            |value: &String| value.parse::<u16>().ok().filter(|year| (1900..2100).contains(year));
+        self.values
+            .windows(2)
+            .any(|two| year(&two[0]).is_some_and(|first| year(&two[1]) == Some(first + 1)))
+    }
+
+    pub fn has_width(&self, width: usize) -> bool {
         self.values.get(width..).is_some_and(|more| more.iter().all(String::is_empty))
     }
 }
 
 /// A way to read the file.
-struct Reading {
+pub struct Reading {
     dialect: Dialect,
-    lines: Vec<Line>,
+    pub lines: Vec<Line>,
     /// Where in `lines` OFFSET lets the rows start.
-    first: usize,
-    header: Option<usize>,
-    width: usize,
+    pub first: usize,
+    pub header: Option<usize>,
+    pub width: usize,
+    malformed_rows: usize,
+    pub notice: Option<String>,
     /// Why it cannot be told whether there is a header.
-    doubt: Option<String>,
+    pub doubt: Option<String>,
     /// Greater is likelier.
-    merit: [usize; 3],
+    pub merit: [usize; 4],
 }
 
 /// The layout of the file that starts with `head`. `None` if more of it is needed.
 pub fn sniff(
     (head, is_last): (&[u8], bool),
+    path: &str,
     options: &FileOptions,
     declared: Option<&[FileColumn]>,
 ) -> Result<Option<Layout>, String> {
     let csv = &options.csv;
     // Excel's way to name the delimiter.
     let named = head.strip_prefix(b"sep=").and_then(|rest| match rest {
-        [sign, b'\n' | b'\r', ..] if sign.is_ascii_punctuation() || *sign == b'\t' => {
+        [sign, b'\n' | b'\r', ..]
+            if !csv.has_backslashes && (sign.is_ascii_punctuation() || *sign == b'\t') =>
+        {
             str::from_utf8(&rest[..1]).ok()
         }
         _ => None,
@@ -84,16 +91,22 @@ pub fn sniff(
     if !is_last && head.len() < 16 << 20 && readings[0].lines.len() < 3 {
         return Ok(None);
     }
+    let is_usual =
+        |reading: &Reading| options::delimiter_of(path) == Some(&reading.dialect.delimiter);
     let mut best = readings.remove(0);
-    for other in readings.into_iter().filter(|other| other.width > 1 && other.merit > [0; 3]) {
-        if other.merit == best.merit && best.width > 1 && declared.is_none() {
-            let (first, second) =
-                (best.dialect.delimiter.escape_debug(), other.dialect.delimiter.escape_debug());
+    for other in readings.into_iter().filter(|other| other.width > 1 && other.merit[..3] != [0; 3])
+    {
+        let is_tied = other.merit == best.merit && best.width > 1;
+        if other.merit > best.merit
+            || best.width <= 1 && declared.is_none()
+            || is_tied && is_usual(&other)
+        {
+            best = other;
+        } else if is_tied && !is_usual(&best) && !best.body().is_empty() {
+            let [first, second] = [&best, &other].map(|own| own.dialect.delimiter.escape_debug());
             best.doubt = Some(format!(
                 "both '{first}' and '{second}' could be its delimiter; set DELIMITER"
             ));
-        } else if other.merit > best.merit || best.width <= 1 && declared.is_none() {
-            best = other;
         }
     }
     best.into_layout(options, skipped_lines, declared.is_some()).map(Some)
@@ -119,6 +132,9 @@ impl Reading {
             Line {
                 number: row.line,
                 next: row.line + 1 + source::line_breaks(&head[row.range()]),
+                has_stray_quote: cells
+                    .iter()
+                    .any(|cell| !cell.is_quoted && fields.raw(cell).contains('"')),
                 values: cells.iter().map(value).collect(),
                 is_padded: cells[1..].iter().filter(|cell| !is_neutral(cell)).map(is_padded).min(),
             }
@@ -130,150 +146,22 @@ impl Reading {
             None if lines.len() > HEAD_ROWS => HEAD_ROWS,
             None => lines.len(),
         };
-        Reading { dialect, lines, first, header: None, width: 0, doubt: None, merit: [0; 3] }
+        let malformed_rows =
+            split.block.bad.iter().filter(|bad| bad.row.line > skipped_lines).count();
+        let (header, width, notice, doubt, merit) = Default::default();
+        Reading { dialect, lines, first, header, width, malformed_rows, notice, doubt, merit }
     }
 
-    fn body(&self) -> &[Line] {
+    pub fn body(&self) -> &[Line] {
         &self.lines[self.header.map_or(0, |header| header + 1).max(self.first)..]
     }
 
     /// The share of the body's lines for which `holds`, in thousandths.
-    fn share(&self, holds: impl Fn(&Line) -> bool) -> usize {
+    pub fn share(&self, holds: impl Fn(&Line) -> bool) -> usize {
         let body = self.body();
         (1000 * body.iter().filter(|line| holds(line)).count())
-            .checked_div(body.len())
+            .checked_div(body.len() + self.malformed_rows)
             .unwrap_or(1000)
-    }
-
-    /// How many of a line's values speak for its being a header, and how many against.
-    fn signs_of_header(&self, at: usize) -> (usize, usize) {
-        let (mut supporting, mut opposing) = (0, 0);
-        for (place, value) in
-            self.lines[at].values.iter().enumerate().filter(|(_, value)| !value.is_empty())
-        {
-            let below = self.lines[at + 1..]
-                .iter()
-                .take(TYPED_ROWS)
-                .filter_map(|line| line.values.get(place));
-            let (typed, all) = below
-                .filter(|value| !value.is_empty() && *value != "\\N")
-                .fold((0, 0), |(typed, all), value| {
-                    (typed + usize::from(infer::is_typed(value)), all + 1)
-                });
-            match (infer::is_typed(value) || value == "\\N", 2 * typed > all) {
-                (false, true) => supporting += 1,
-                (true, is_typed_below) if is_typed_below || all == 0 || value == "\\N" => {
-                    opposing += 1
-                }
-                _ => {}
-            }
-        }
-        (supporting, opposing)
-    }
-
-    fn weigh_alone(&mut self, has_header: Option<bool>) {
-        let lines = &self.lines[self.first..];
-        let count = |width: usize| lines.iter().filter(|line| line.values.len() == width).count();
-        let widths = lines.iter().map(|line| line.values.len());
-        let Some(usual) = widths.max_by_key(|width| (count(*width), *width)) else { return };
-        let most_filled = lines.iter().map(Line::filled).max().unwrap_or(0).min(usual);
-        let is_full = |line: &Line| {
-            line.values.len() + 1 >= usual.max(2 + usize::from(usual > 1))
-                && 2 * line.filled() > most_filled
-        };
-        let follows_gap = |at: usize| at > 0 && lines[at].number > lines[at - 1].next;
-        let below_title = match usual {
-            1 => (1..lines.len().min(3))
-                .find(|at| follows_gap(*at) && self.signs_of_header(self.first + at).0 > 0),
-            _ => lines.iter().take(MAX_TITLE_ROWS).position(is_full),
-        };
-        let is_header_below_title = |at: &usize| {
-            let (supporting, opposing) = self.signs_of_header(self.first + at);
-            let is_lone = usual > 2 && lines[..*at].iter().all(|line| line.filled() == 1);
-            has_header != Some(false)
-                && opposing == 0
-                && (supporting > 0 || follows_gap(*at) || is_lone)
-        };
-        let top = self.first + below_title.filter(is_header_below_title).unwrap_or(0);
-        let (supporting, opposing) = self.signs_of_header(top);
-        if has_header.is_none() && supporting > 0 && opposing > 0 {
-            let number = self.lines[top].number;
-            self.doubt = Some(format!(
-                "line {number} could be a header or data; set HEADER to true or false"
-            ));
-        }
-        self.header = has_header.unwrap_or(opposing == 0).then_some(top);
-        if let (None, Some(next)) = (has_header, self.lines.get(top + 1).filter(|_| opposing == 0))
-            && self.signs_of_header(top + 1) == (next.filled(), 0)
-            && self.lines.len() > top + 3
-            && next.values.len() > 1
-            && !next.values.concat().contains(|own: char| own.is_ascii_digit())
-        {
-            let (number, after) = (next.number, next.next);
-            self.doubt = Some(format!(
-                "line {number} could be units or data; set HEADER = true to load it, or give COLUMNS and OFFSET = {after}"
-            ));
-        }
-        // A delimiter at the end of each row makes no column.
-        let own = self.lines[top].values.len();
-        let least = if self.header.is_some() { 1 } else { (own - 1).max(1) };
-        let is_unused = |place: usize| {
-            self.lines[top..].iter().all(|line| line.values.get(place).is_none_or(String::is_empty))
-        };
-        self.width = (least..own).rev().take_while(|place| is_unused(*place)).last().unwrap_or(own);
-        let typed = |line: &Line| {
-            1000 * line.values.iter().filter(|value| infer::is_typed(value)).count()
-                / line.values.len()
-        };
-        let typed = self.body().iter().take(TYPED_ROWS).map(typed).sum();
-        let fitting = self.share(|line| line.has_width(self.width));
-        if fitting >= 500 {
-            self.merit = [fitting, typed, self.width];
-        }
-    }
-
-    fn weigh_against(&mut self, columns: &[FileColumn], has_header: Option<bool>) {
-        let is_text = |column: &FileColumn| types::is_text(&column.data_type);
-        let is_data = |line: &Line| {
-            let fits = |(value, column): (&String, &FileColumn)| {
-                is_text(column)
-                    || value.is_empty()
-                    || value == "\\N"
-                    || infer::may_be(value, &column.data_type)
-            };
-            line.has_width(columns.len()) && line.values.iter().zip(columns).all(fits)
-        };
-        let mut named = 0;
-        for (at, line) in self.lines.iter().enumerate().take(self.first + MAX_TITLE_ROWS) {
-            let places = matching::by_name(columns, &line.values);
-            let found: Vec<_> =
-                columns.iter().zip(places).filter(|(_, place)| place.is_some()).collect();
-            // A number's column that holds its own name is proof. Texts need more.
-            let is_proof = found.iter().any(|(column, _)| !is_text(column)) && !is_data(line);
-            let is_most =
-                found.len() == columns.len() || found.len() > 1 && 2 * found.len() >= columns.len();
-            if has_header != Some(false) && (is_proof || is_most) {
-                (self.header, named) = (Some(at), found.len());
-                break;
-            }
-            if at >= self.first
-                && is_data(line)
-                && 2 * line.filled() > columns.len()
-                && columns.iter().any(|own| !is_text(own) || line.filled() > 1)
-            {
-                break;
-            }
-        }
-        if self.header.is_none() && has_header == Some(true) {
-            self.weigh_alone(has_header);
-        }
-        let names = self.header.map(|at| &self.lines[at].values);
-        let last_name = names.and_then(|names| names.iter().rposition(|name| !name.is_empty()));
-        self.width = match (names, last_name) {
-            (Some(names), Some(last)) => (last + 1).max(columns.len().min(names.len())),
-            _ => columns.len(),
-        };
-        self.merit = [named, self.share(is_data), self.share(|line| line.has_width(self.width))];
     }
 
     fn into_layout(
@@ -288,8 +176,14 @@ impl Reading {
         let header = self.header.map(|at| &self.lines[at]);
         let names =
             header.map(|line| distinct_names(&line.values[..self.width])).unwrap_or_default();
-        let notice = header.filter(|line| line.number > skipped_lines).and_then(|line| {
-            match self.header > Some(self.first) {
+        let has_title = self.header > Some(self.first);
+        if has_title && options.deletes_source {
+            return Err(
+                "the lines above its header would be lost with DELETE_SOURCE_ON_SUCCESS".to_owned()
+            );
+        }
+        let notice =
+            header.filter(|line| line.number > skipped_lines).and_then(|line| match has_title {
                 true => Some(format!(
                     "line {} is the header, and the lines above it are passed over",
                     line.number
@@ -300,8 +194,7 @@ impl Reading {
                         line.number
                     )
                 }),
-            }
-        });
+            });
         let is_padded =
             header.into_iter().chain(self.body()).filter_map(|line| line.is_padded).min()
                 == Some(true);
@@ -311,7 +204,7 @@ impl Reading {
             width: self.width,
             trims: options.csv.trims.unwrap_or(is_padded && !options.csv.has_backslashes),
             footer: options.csv.footer,
-            notice,
+            notice: notice.or(self.notice),
             dialect: self.dialect,
         })
     }
