@@ -29,7 +29,7 @@ pub struct Options {
     #[command(flatten)]
     common: crate::Options,
     /// The scales at which the peak memory of Penstock's loads is taken. 0 leaves that out
-    #[arg(long, value_delimiter = ',', default_value = "0.3,3")]
+    #[arg(long, value_delimiter = ',', default_value = "1,10")]
     memory_scales: Vec<f64>,
 }
 

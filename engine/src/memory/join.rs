@@ -22,6 +22,8 @@ use crate::{Error, Result, gpu};
 const INDEX_ROW_BYTES: u64 = 64;
 /// Smaller partitions are joined together.
 const SMALL_TABLE_BYTES: u64 = 4 << 20;
+/// Each slice is a join of its own, however few probe rows there are.
+const MAX_FURTHER_SLICES: u64 = 3;
 const PROBE: usize = 0;
 const BUILD: usize = 1;
 
@@ -142,7 +144,11 @@ impl SpooledJoin {
     fn rows(self: Arc<Self>, pair: Pair, room: Room) -> BatchStream {
         let planned = async move {
             let Pair { sides: [probe, mut build], depth } = pair;
-            if room.cost(&build) > room.size() && self.hashers.is_some() && depth < MAX_DEPTH {
+            let can_split = self.hashers.is_some() && depth < MAX_DEPTH;
+            if room.cost(&build) > room.size()
+                && can_split
+                && !self.prefers_slices(&probe, &build, room)
+            {
                 // Twice as many as would just do, since they will not be equal.
                 let (rows, count) = (build.rows(), 2 * room.cost(&build) / room.size().max(1));
                 let parts = self.split(BUILD, build, count, depth).await?;
@@ -171,6 +177,14 @@ impl SpooledJoin {
             Ok(self.by_slices(probe, slices))
         };
         planned.try_flatten_stream().boxed()
+    }
+
+    /// Whether reading `probe` again for each further slice costs less than partitioning both sides.
+    fn prefers_slices(&self, probe: &Pile, build: &Pile, room: Room) -> bool {
+        let further_slices = room.cost(build) / room.size().max(1);
+        matches!((room, &self.join.kind), (Room::HostBytes(_), JoinKind::Inner | JoinKind::Right))
+            && further_slices <= MAX_FURTHER_SLICES
+            && further_slices * probe.size_bytes() <= probe.size_bytes() + build.size_bytes()
     }
 
     async fn split(
