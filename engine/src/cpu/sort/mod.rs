@@ -5,9 +5,10 @@ mod order;
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, BooleanArray, RecordBatch, Scalar};
+use datafusion::arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, Scalar};
 use datafusion::arrow::compute::kernels::cmp;
 use datafusion::arrow::compute::{concat_batches, filter_record_batch};
+use datafusion::arrow::datatypes::DataType;
 use futures::{StreamExt, TryFutureExt};
 
 pub use order::{SortOrder, comparator};
@@ -20,8 +21,7 @@ use crate::plan::{Node, SortKey};
 
 /// Longer runs would be gathered from beyond the cache, and stall a worker for too long.
 const RUN_ROWS: usize = 256 << 10;
-/// Sorting copies the rows twice, and has a word and a number for each.
-const COPIES: u64 = 2;
+/// Sorting has a word and a number for each row, and a copy of one column at a time.
 const ROW_BYTES: u64 = 24;
 /// A top-k is cut back once it has twice its limit, and at least this many rows.
 const MIN_TOP_ROWS: usize = 4096;
@@ -91,6 +91,8 @@ struct Runs {
     waiting: Vec<RecordBatch>,
     waiting_rows: usize,
     waiting_bytes: u64,
+    /// The most that copying any one column takes. A text's bytes are shared, and only its views copied.
+    copy_bytes: u64,
     /// This worker's, and that of all together.
     room_bytes: u64,
     sort_room_bytes: u64,
@@ -109,6 +111,7 @@ impl Runs {
             waiting,
             waiting_rows: 0,
             waiting_bytes: 0,
+            copy_bytes: 0,
             room_bytes: sort_room_bytes / workers as u64,
             sort_room_bytes,
             reservation,
@@ -142,8 +145,16 @@ impl Runs {
         let batch = memory::compacted(&batch)?;
         self.waiting_rows += batch.num_rows();
         self.waiting_bytes += batch.columns().iter().map(memory::size_bytes).sum::<u64>();
+        let copy_bytes = |column: &ArrayRef| match column.data_type() {
+            DataType::Utf8View | DataType::BinaryView => {
+                size_of::<u128>() as u64 * column.len() as u64
+            }
+            _ => memory::size_bytes(column),
+        };
+        self.copy_bytes += batch.columns().iter().map(copy_bytes).max().unwrap_or(0);
         self.waiting.push(batch);
-        self.reservation.resize(COPIES * self.waiting_bytes + ROW_BYTES * self.waiting_rows as u64)
+        self.reservation
+            .resize(self.waiting_bytes + self.copy_bytes + ROW_BYTES * self.waiting_rows as u64)
     }
 
     /// Drops the rows whose first key alone puts them past the bound.
@@ -174,7 +185,7 @@ impl Runs {
             let row = last.slice(last.num_rows() - 1, 1);
             self.bound = Some(memory::compacted(&concat_batches(row.schema_ref(), [&row])?)?);
         }
-        (self.waiting_rows, self.waiting_bytes) = (0, 0);
+        (self.waiting_rows, self.waiting_bytes, self.copy_bytes) = (0, 0, 0);
         Ok(blocks)
     }
 
@@ -182,9 +193,9 @@ impl Runs {
         let sort = self.sort.clone();
         let block_rows =
             memory::block_rows(self.waiting_rows as u64, self.waiting_bytes, self.sort_room_bytes);
-        let blocks = self.sorted(block_rows)?;
+        let (size_bytes, blocks) = (self.waiting_bytes, self.sorted(block_rows)?);
         // Parking counts them again.
-        self.reservation.resize(self.reservation.size_bytes() / COPIES)?;
+        self.reservation.resize(size_bytes)?;
         let park = |block| Parked::new(&block, &sort.statement.memory, &sort.counters);
         let run = Pile(blocks.into_iter().map(park).collect::<Result<_>>()?);
         self.runs.extend((run.rows() > 0).then_some(run));

@@ -44,11 +44,14 @@ impl SortOrder {
         let Some(schema) = batches.first().map(RecordBatch::schema) else { return Ok(Vec::new()) };
         let rows = batches.iter().map(RecordBatch::num_rows).sum::<usize>();
         let rows = u32::try_from(rows).map_err(|_| Error::internal("a sort's run is too long"))?;
-        let whole = |column: usize| {
-            concat(&batches.iter().map(|batch| &**batch.column(column)).collect::<Vec<_>>())
-        };
-        let columns = (0..schema.fields().len()).map(whole).collect::<Result<Vec<_>, _>>()?;
-        drop(batches);
+        // Each column's pieces go as soon as it is whole, so that only one is ever held twice.
+        let mut pieces = vec![Vec::with_capacity(batches.len()); schema.fields().len()];
+        for batch in batches {
+            pieces.iter_mut().zip(batch.columns()).for_each(|(own, piece)| own.push(piece.clone()));
+        }
+        let whole =
+            |own: Vec<ArrayRef>| concat(&own.iter().map(|piece| &**piece).collect::<Vec<_>>());
+        let columns = pieces.into_iter().map(whole).collect::<Result<Vec<_>, _>>()?;
 
         let mut order = self.permutation(&columns, rows, false)?;
         order.truncate(limit);

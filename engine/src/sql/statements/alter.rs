@@ -7,7 +7,7 @@ use penstock_storage::{Change, ColumnDef, Scalar, Shape, Table};
 use super::draft::{Draft, named_twice};
 use super::reader::Reader;
 use crate::plan::TableRef;
-use crate::sql::{Binder, Command, convert};
+use crate::sql::{Binder, Command, convert, foreign};
 use crate::table::{self, KeyKind, Options};
 use crate::{Error, Result};
 
@@ -27,7 +27,13 @@ fn altered(binder: Binder, table: &Arc<Table>, draft: Draft) -> Result<Command> 
 
 pub fn alter_table(binder: Binder, reader: &mut Reader) -> Result<Command> {
     let if_exists = reader.eat("IF EXISTS");
-    let table = match table::find(binder.snapshot, &binder.table_ref(&reader.table_name()?)) {
+    let name = binder.table_ref(&reader.table_name()?);
+    if foreign::find(binder, &name)?.is_some() {
+        return Err(Error::unsupported(
+            "ALTER of a foreign table (write CREATE OR REPLACE FOREIGN TABLE)",
+        ));
+    }
+    let table = match table::find(binder.snapshot, &name) {
         Err(Error::UnknownTable { .. }) if if_exists => return Ok(Command::Change(Vec::new())),
         found => found?,
     };

@@ -8,6 +8,7 @@ use penstock_storage::{ColumnDef, ColumnId, ColumnType, Table};
 
 use super::draft::column_positions;
 use super::merge;
+use super::schemas::SYSTEM_SCHEMAS;
 use crate::plan::Plan;
 use crate::sql::catalog::{ROW_ID, WITH_ROW_IDS};
 use crate::sql::names::identifier;
@@ -192,8 +193,12 @@ impl<'a> Binder<'a> {
                 name.name
             )));
         }
-        table::find(self.snapshot, name)
-            .map_err(|error| self.check_schema(&name.schema).err().unwrap_or(error))
+        table::find(self.snapshot, name).map_err(|error| {
+            match SYSTEM_SCHEMAS.contains(&name.schema.as_str()) {
+                true => error,
+                false => self.check_schema(&name.schema).err().unwrap_or(error),
+            }
+        })
     }
 }
 

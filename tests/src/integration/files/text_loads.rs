@@ -194,6 +194,8 @@ fn a_foreign_table_follows_its_files_and_reaches_the_gpu() {
     assert_eq!(desk.run("DESCRIBE f"), "k|INT|NO\nv|NUMERIC(5,1)|YES");
     assert_eq!(desk.run("SELECT table_name, format FROM sqream_catalog.external_tables"), "f|0");
     desk.refuses("INSERT INTO f VALUES (1, 1)", &["foreign table"]);
+    desk.refuses("ALTER TABLE f RENAME TO g", &["foreign table"]);
+    desk.refuses("SELECT * FROM sqream_catalog.nothing", &["table", "nothing"]);
     desk.refuses("CREATE TABLE f (a INT)", &["already exists"]);
     let ddl = desk.run("SELECT GET_DDL('f')");
     desk.run("DROP TABLE f");
