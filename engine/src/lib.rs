@@ -44,4 +44,5 @@ pub use files::export::csv::CsvPrinter;
 pub use files::export::json::JsonPrinter;
 pub use gpu::{AdapterReport, GpuError, GpuFault, GpuStatistics, adapters};
 pub use settings::Settings;
+pub use sql::postgres;
 pub use sql::script::Script;

@@ -10,6 +10,7 @@ mod foreign;
 mod intrinsics;
 pub mod names;
 mod parse;
+pub mod postgres;
 mod refusals;
 mod relations;
 mod respell;
