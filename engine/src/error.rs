@@ -50,6 +50,13 @@ pub enum Error {
     TransactionFailed,
     #[error("the transaction was rolled back, since one of its statements had failed")]
     RolledBack,
+    #[error("the transaction is READ ONLY")]
+    ReadOnly,
+    /// The statement needs a transaction and has none, or the other way round.
+    #[error("{message}")]
+    TransactionState { message: String, is_open: bool },
+    #[error("savepoint \"{name}\" does not exist")]
+    UnknownSavepoint { name: String },
     #[error("the table cannot be rewritten while other transactions are open; try again later")]
     UpkeepMustWait,
     #[error("{} damaged:\n{}", if reports.len() == 1 { "a chunk is" } else { "chunks are" }, reports.join("\n"))]
@@ -90,6 +97,16 @@ pub enum Error {
     SpoolRead { path: PathBuf, message: String },
     #[error("the statement was cancelled")]
     Cancelled,
+    #[error("the statement was stopped by role \"{role}\", with STOP_STATEMENT")]
+    Stopped { role: String },
+    #[error("the statement was cancelled, since it had reached {setting}")]
+    TimedOut { setting: &'static str },
+    #[error("the statement waited for another past statementLockTimeout or lock_timeout")]
+    LockTimeout,
+    #[error("the statement was cancelled, since the server is shutting down")]
+    ShuttingDown,
+    #[error("permission denied: role \"{role}\" {lack}")]
+    Denied { role: String, lack: String },
     #[error(transparent)]
     Storage(Arc<penstock_storage::Error>),
     #[error(transparent)]

@@ -20,10 +20,12 @@
 //! # Ok::<(), penstock::Error>(())
 //! ```
 
+mod access;
 mod api;
 mod borrowed;
 mod cpu;
 mod error;
+mod error_codes;
 mod exec;
 mod files;
 mod gpu;
@@ -35,7 +37,9 @@ mod settings;
 mod sql;
 mod table;
 
-pub use api::{BatchSource, Canceller, Connection, Database, Rows, Watcher};
+pub use api::{
+    BatchSource, Canceller, Connection, Database, Login, Rows, TransactionState, Watcher,
+};
 pub use datafusion::{arrow, parquet};
 pub use error::{Error, Result};
 pub use exec::FileProgress;
@@ -43,6 +47,9 @@ pub use exec::text::TextColumn;
 pub use files::export::csv::CsvPrinter;
 pub use files::export::json::JsonPrinter;
 pub use gpu::{AdapterReport, GpuError, GpuFault, GpuStatistics, adapters};
-pub use settings::Settings;
+pub use settings::{ServerSettings, Settings};
 pub use sql::postgres;
 pub use sql::script::Script;
+pub use sql::secrets::redacted;
+
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");

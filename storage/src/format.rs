@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use crate::{Damage, Error};
 
 /// The newest format that this build reads, and the one it writes.
-pub const FORMAT_VERSION: u32 = 2;
+pub const FORMAT_VERSION: u32 = 3;
 
 pub(crate) const HEADER_BYTES: usize = 20;
 const MAGIC: &[u8; 8] = b"PENSTOCK";

@@ -12,6 +12,7 @@ use crate::{Chunk, DefinitionName, Snapshot, Table, TableId};
 /// The schema of the tables that only one connection sees. Nothing about them is ever logged.
 pub const TEMPORARY_SCHEMA: &str = "pg_temp";
 
+#[derive(Clone)]
 pub struct Transaction {
     pub(crate) base: Arc<Snapshot>,
     pub(crate) view: Arc<Snapshot>,

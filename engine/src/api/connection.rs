@@ -1,17 +1,22 @@
 //! One user's sequence of statements.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatchReader;
 use parking_lot::Mutex;
 
-use super::Rows;
 use super::database::Open;
 use super::load::Sources;
 use super::run::{self, Request};
-use super::session::{Session, State};
-use crate::exec::{Bulletin, Cancellation, FileProgress};
-use crate::{AdapterReport, GpuStatistics, Result, Settings};
+use super::session::{Choice, Session, State};
+use super::{Login, Rows};
+use crate::access::Authority;
+use crate::exec::FileProgress;
+use crate::monitor::{Activity, Client};
+use crate::sql::Binder;
+use crate::sql::statements::Reach;
+use crate::{AdapterReport, Error, GpuStatistics, Result, Settings};
 
 /// A run of Arrow batches to load.
 pub type BatchSource = Box<dyn RecordBatchReader + Send>;
@@ -26,50 +31,111 @@ pub struct Connection {
     /// The session's, as of the last statement.
     settings: Settings,
     database: Arc<Open>,
+    client: Arc<Client>,
     last_statement_id: Option<u64>,
-    canceller: Canceller,
-    watcher: Watcher,
+    current: Current,
+}
+
+/// A connection's newest statement.
+type Current = Arc<Mutex<Arc<Activity>>>;
+
+/// Whether BEGIN has started a transaction that has not ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TransactionState {
+    Idle,
+    Open,
+    /// Nothing runs until `ROLLBACK`.
+    Failed,
 }
 
 /// Follows a connection's current statement, from any thread.
 #[derive(Clone, Debug, Default)]
-pub struct Watcher(Arc<Bulletin>);
+pub struct Watcher(Current);
 
 impl Watcher {
     pub fn file_progress(&self) -> FileProgress {
-        self.0.progress()
+        self.0.lock().bulletin.progress()
+    }
+
+    /// The share of its input that the statement has read, from 0 to 1, if the size of that is known.
+    pub fn progress(&self) -> Option<f64> {
+        self.0.lock().progress()
     }
 }
 
 /// Stops a connection's current statement, from any thread.
 #[derive(Clone, Debug, Default)]
-pub struct Canceller(Arc<Mutex<Cancellation>>);
+pub struct Canceller(Current);
 
 impl Canceller {
-    /// The statement fails with [`Error::Cancelled`](crate::Error::Cancelled), unless it has
-    /// already finished. Later statements are not affected.
+    pub(super) fn of(activity: Arc<Activity>) -> Canceller {
+        Canceller(Arc::new(activity.into()))
+    }
+
+    /// The statement fails with [`Error::Cancelled`], unless it has already finished. Later
+    /// statements are not affected.
     pub fn cancel(&self) {
-        self.0.lock().cancel();
+        self.0.lock().cancellation.cancel();
+    }
+
+    /// Waits until the statement is stopped, by whatever means, and says why. It also returns once
+    /// the statement's rows have been read to their end or dropped.
+    pub async fn cancelled(&self) -> Error {
+        let activity = self.0.lock().clone();
+        activity.cancellation.cancelled().await;
+        activity.explain(Error::Cancelled)
     }
 }
 
 impl Connection {
-    pub(super) fn new(database: Arc<Open>) -> Connection {
-        let settings = database.shared.settings.clone();
-        let session = Session {
-            settings: settings.clone(),
-            settings_to_restore: None,
-            temporary: Vec::new(),
-            state: State::Idle,
-        };
+    pub(super) fn new(
+        database: Arc<Open>,
+        user: &str,
+        address: Option<IpAddr>,
+        session: Session,
+    ) -> Connection {
+        let settings = session.settings(database.shared.settings());
         Connection {
+            client: database.shared.monitor.connect(user, address, &settings.database),
             session: Arc::new(session.into()),
             database,
             settings,
             last_statement_id: None,
-            canceller: Canceller::default(),
-            watcher: Watcher::default(),
+            current: Current::default(),
         }
+    }
+
+    pub(super) fn log_in(database: Arc<Open>, login: &Login) -> Result<Connection> {
+        let shared = &database.shared;
+        let (snapshot, settings, activity) =
+            (shared.tables.store().snapshot(), shared.settings(), Activity::default());
+        let binder =
+            Binder::new(&snapshot, &settings, &shared.monitor, &activity).as_role(&login.user);
+        let start =
+            ("database".to_owned(), login.database.clone().unwrap_or(settings.database.clone()));
+        let mut session = Session::default();
+        for (name, value) in login.settings.iter().chain([&start]) {
+            match binder.assignment(Reach::Session, name, Some(value.clone())) {
+                Ok(checked)
+                    if let (Reach::Session, Some(setting)) = (checked.reach, checked.setting) =>
+                {
+                    session.first_choices.push(Choice {
+                        setting,
+                        value: value.clone(),
+                        is_local: false,
+                    })
+                }
+                Ok(_) => {
+                    return Err(Error::invalid(format!(
+                        "the setting {name} is the whole database's"
+                    )));
+                }
+                // Drivers send their machine's zone unasked. They are told that it is UTC.
+                Err(_) if name.eq_ignore_ascii_case("TimeZone") => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(Connection::new(database.clone(), &login.user, Some(login.address), session))
     }
 
     /// Starts one statement. A query returns once it is planned, or has its first rows if it reads
@@ -94,35 +160,70 @@ impl Connection {
 
     fn start(&mut self, request: Request) -> Result<Rows> {
         let id = self.database.shared.next_statement_id()?;
-        let cancellation = Cancellation::default();
-        *self.canceller.0.lock() = cancellation.clone();
+        let shared = &self.database.shared;
+        let settings = self.session.lock().settings(shared.settings());
+        let text = match &request {
+            Request::Sql(text) => text,
+            Request::Load(name, _) => &format!("CREATE TABLE {name} (from Arrow batches)"),
+        };
+        let activity = Arc::new(Activity::new(id, self.client.clone(), text));
+        *self.current.lock() = activity.clone();
         let last_statement_id = self.last_statement_id.replace(id);
-        let bulletin = self.watcher.0.clone();
-        bulletin.clear();
         let rows = run::start(
             &self.database,
             &self.session,
-            id,
+            settings,
+            activity,
             last_statement_id,
-            cancellation,
-            bulletin,
             request,
         );
-        self.settings = self.session.lock().settings.clone();
+        let session = &mut *self.session.lock();
+        if matches!(session.state, State::Idle) {
+            session.end_transaction();
+            self.client.claims.lock().clear();
+        }
+        self.settings = session.settings(shared.settings());
+        self.client.database.lock().clone_from(&self.settings.database);
         rows
     }
 
     /// Whether BEGIN has started a transaction that has not ended. Dropping the connection rolls it back.
     pub fn is_in_transaction(&self) -> bool {
-        !matches!(self.session.lock().state, State::Idle)
+        self.transaction_state() != TransactionState::Idle
+    }
+
+    pub fn transaction_state(&self) -> TransactionState {
+        match self.session.lock().state {
+            State::Idle => TransactionState::Idle,
+            State::Open(_) => TransactionState::Open,
+            State::Failed => TransactionState::Failed,
+        }
+    }
+
+    /// Does to an open transaction what a failed statement would.
+    pub fn fail_transaction(&mut self) {
+        self.session.lock().fail_transaction();
+    }
+
+    /// As `SHOW_CONNECTIONS` and the log have it.
+    pub fn id(&self) -> u32 {
+        self.client.id
+    }
+
+    pub fn user(&self) -> &str {
+        &self.client.user
+    }
+
+    pub fn is_superuser(&self) -> bool {
+        Authority::new(self.user(), &self.database.shared.tables.store().snapshot()).is_superuser()
     }
 
     pub fn canceller(&self) -> Canceller {
-        self.canceller.clone()
+        Canceller(self.current.clone())
     }
 
     pub fn watcher(&self) -> Watcher {
-        self.watcher.clone()
+        Watcher(self.current.clone())
     }
 
     /// The id of the last statement begun, for `SHOW_NODE_INFO`.
@@ -158,5 +259,11 @@ impl Connection {
             .opened(&self.settings.gpu)
             .map(|gpu| gpu.kernel_sources())
             .unwrap_or_default()
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.database.shared.monitor.disconnect(&self.client);
     }
 }

@@ -4,17 +4,23 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::time::Duration;
 
 use hashbrown::{HashMap, HashSet};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use penstock_storage::{ChunkId, ColumnId, Store, Table, TableId};
 use tempfile::TempDir;
+use tokio::sync::watch;
 
-use super::Connection;
 use super::devices::Devices;
+use super::queue::Queue;
+use super::session::Session;
 use super::upkeep::Upkeep;
+use super::{Connection, configure};
+use crate::access::SUPERUSER;
 use crate::memory::{self, Budget};
-use crate::monitor::History;
+use crate::monitor::Monitor;
+use crate::monitor::log::{Event, Log, Origin};
 use crate::table::TableCache;
 use crate::{Error, Result, Settings};
 
@@ -27,7 +33,7 @@ const TEMPORARY_PREFIX: &str = "penstock-temporary-";
 /// connection and result are dropped. No other process can open its folder meanwhile.
 #[derive(Clone)]
 pub struct Database {
-    open: Arc<Open>,
+    pub(super) open: Arc<Open>,
 }
 
 /// What callers hold. Background work holds only [`Shared`], and is stopped when this is dropped.
@@ -38,14 +44,23 @@ pub(super) struct Open {
 impl Drop for Open {
     fn drop(&mut self) {
         self.shared.upkeep.close();
+        let log = &self.shared.monitor.log;
+        if log.endpoint().is_some() {
+            log.write(&Origin::default(), &[(Event::SERVER_STOP, "Server shutdown")]);
+        }
     }
 }
 
 pub(super) struct Shared {
-    pub settings: Settings,
+    /// Those that it was opened with, and those after ALTER SYSTEM and SET GLOBAL.
+    pub given_settings: Settings,
+    pub current_settings: RwLock<Settings>,
     pub tables: Arc<TableCache>,
     pub budget: Arc<Budget>,
-    pub history: History,
+    pub monitor: Arc<Monitor>,
+    pub queue: Arc<Queue>,
+    /// The time that SHUTDOWN_SERVER gives, once it has been called.
+    pub shutdown: watch::Sender<Option<Duration>>,
     pub devices: Devices,
     pub upkeep: Upkeep,
     /// Held from a commit's last check of keys until it is durable.
@@ -88,8 +103,14 @@ impl Database {
         Database::open_in(&folder.path().join("db"), settings, Some(folder))
     }
 
-    fn open_in(folder: &Path, settings: Settings, temporary: Option<TempDir>) -> Result<Database> {
+    fn open_in(folder: &Path, given: Settings, temporary: Option<TempDir>) -> Result<Database> {
         let store = Arc::new(Store::open(folder)?);
+        let settings = configure::with_stored(given.clone(), &store.snapshot());
+        let (log, queue) = (
+            Arc::new(Log::new(store.logs_folder(), settings.log.clone())),
+            Arc::<Queue>::default(),
+        );
+        queue.set_limit(settings.max_statements);
         let kernel_cache = temporary.is_none().then(|| store.folder().join("kernels"));
         for folder in [&store.temp_folder()].into_iter().chain(&settings.temp_path) {
             memory::remove_abandoned(folder);
@@ -99,9 +120,12 @@ impl Database {
         let shared = Shared {
             budget: Budget::new(memory_bytes, tables.clone()),
             tables,
-            settings,
-            history: History::default(),
-            devices: Devices::new(kernel_cache),
+            given_settings: given,
+            current_settings: settings.into(),
+            monitor: Arc::new(Monitor::new(log.clone())),
+            queue,
+            shutdown: watch::Sender::new(None),
+            devices: Devices::new(kernel_cache, log),
             upkeep: Upkeep::default(),
             commits: Default::default(),
             identities: Mutex::default(),
@@ -111,9 +135,19 @@ impl Database {
         Ok(Database { open: Arc::new(Open { shared: Arc::new(shared) }) })
     }
 
-    /// A new connection, with the settings that the database was opened with.
+    /// A new connection of the superuser `penstock`.
     pub fn connect(&self) -> Connection {
-        Connection::new(self.open.clone())
+        Connection::new(self.open.clone(), SUPERUSER, None, Session::default())
+    }
+
+    /// What new connections start with: the settings that it was opened with, after `ALTER SYSTEM`
+    /// and `SET GLOBAL`.
+    pub fn settings(&self) -> Settings {
+        self.shared().settings()
+    }
+
+    pub(super) fn shared(&self) -> &Shared {
+        &self.open.shared
     }
 }
 

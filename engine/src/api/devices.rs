@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use penstock_storage::{ChunkId, Snapshot, TableId};
 
 use crate::gpu::{self, Gpu};
+use crate::monitor::log::{Event, Log, Origin};
 use crate::optimize::place::{cost, place};
 use crate::plan::Node;
 use crate::settings::{DeviceChoice, GpuSettings};
@@ -21,6 +22,7 @@ const OPEN_SECONDS: f64 = 0.5;
 pub struct Devices {
     kernel_cache: Option<PathBuf>,
     open: Mutex<HashMap<GpuSettings, Slot>>,
+    log: Arc<Log>,
 }
 
 #[derive(Default)]
@@ -30,14 +32,29 @@ struct Slot {
     opening: Arc<Mutex<()>>,
     /// `auto` has found no hardware that it can open.
     is_useless: bool,
+    has_logged_loss: bool,
     /// What `auto` could have saved so far with the device open and warm. It pays for opening or
     /// warming once it has forgone as much, which is never worse than twice the best choice.
     forgone_seconds: f64,
 }
 
 impl Devices {
-    pub fn new(kernel_cache: Option<PathBuf>) -> Devices {
-        Devices { kernel_cache, open: Mutex::default() }
+    pub fn new(kernel_cache: Option<PathBuf>, log: Arc<Log>) -> Devices {
+        Devices { kernel_cache, open: Mutex::default(), log }
+    }
+
+    /// Warns of each lost device, once.
+    pub fn log_losses(&self, origin: impl Fn() -> Origin) {
+        for slot in self.open.lock().values_mut().filter(|slot| !slot.has_logged_loss) {
+            if let Some(gpu) = slot.gpu.as_ref().filter(|gpu| gpu.is_lost()) {
+                slot.has_logged_loss = true;
+                let name = &gpu.report().name;
+                let message = format!(
+                    "The GPU {name} was lost; the next statement that needs it opens it again"
+                );
+                self.log.write(&origin(), &[(Event::LOST_GPU, &message)]);
+            }
+        }
     }
 
     /// The device of these settings, if a statement has opened it.
@@ -82,10 +99,13 @@ impl Devices {
         if let Some(gpu) = self.opened(settings).filter(|gpu| !gpu.is_lost()) {
             return Ok(gpu);
         }
+        self.log_losses(Origin::default);
         // Its memory goes first, and outside the lock.
         drop(self.with_slot(settings, |slot| slot.gpu.take()));
         let gpu = Gpu::open(settings, self.kernel_cache.as_deref())?;
-        self.with_slot(settings, |slot| slot.gpu = Some(gpu.clone()));
+        self.with_slot(settings, |slot| {
+            (slot.gpu, slot.has_logged_loss) = (Some(gpu.clone()), false)
+        });
         Ok(gpu)
     }
 

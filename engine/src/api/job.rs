@@ -1,20 +1,28 @@
-//! One statement from its text to its commit.
+//! A bound statement: its turn in the queue, and its work.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc as blocking};
 
 use datafusion::arrow::datatypes::{self as arrow, Schema, SchemaRef};
 use futures::{StreamExt, TryStreamExt};
-use parking_lot::Mutex;
-use penstock_storage::{Change, Snapshot, Store, Transaction};
+use penstock_storage::{Change, Snapshot, Store, TableId};
 
 use super::database::Shared;
+use super::queue::Slot;
 use super::run::Request;
-use super::session::{Session, State, Work};
-use crate::exec::{self, BatchStream, Bulletin, Cancellation, Statement, carrier};
-use crate::monitor::{NodeTree, Sink};
-use crate::plan::{Plan, ResultColumn, Value, types};
+use super::session::Work;
+use crate::access::Authority;
+use crate::exec::{self, BatchStream, Statement, carrier};
+use crate::monitor::{Activity, NodeTree, Sink, Status};
+use crate::plan::{Node, Op, Plan, ResultColumn};
+use crate::settings::DeviceChoice;
+use crate::sql::statements::schemas;
+use crate::sql::watching::Intervention;
 use crate::sql::{Binder, Command};
-use crate::{Error, Result, Settings, files, gpu, memory, optimize};
+use crate::{Error, Result, Settings, gpu, optimize};
+
+/// A query of constants and reports alone does not queue, unless they can combine to more rows.
+const LIGHT_ROWS: u64 = 1_000_000;
 
 /// What a statement has come to by the time its caller hears of it.
 #[derive(Default)]
@@ -22,162 +30,138 @@ pub(super) struct Outcome {
     pub rows: Option<(SchemaRef, BatchStream)>,
     pub rows_written: u64,
     pub notices: Vec<String>,
+    /// `None` if it is too light to queue.
+    pub slot: Option<Slot>,
 }
 
 #[derive(Clone)]
 pub(super) struct Job {
     pub shared: Arc<Shared>,
     pub settings: Settings,
+    pub activity: Arc<Activity>,
     /// `None` for work that no one has asked for, whose nodes are not shown.
     pub id: Option<u64>,
     pub last_statement_id: Option<u64>,
-    pub started_at: chrono::DateTime<chrono::Utc>,
+    /// What its transaction began with, and the newest commit, which together give its rights.
+    pub base: Arc<Snapshot>,
+    pub newest: Arc<Snapshot>,
     pub threads: usize,
-    pub cancellation: Cancellation,
-    pub bulletin: Arc<Bulletin>,
     pub alive: blocking::Sender<()>,
 }
 
 impl Job {
+    pub fn new(
+        shared: Arc<Shared>,
+        settings: Settings,
+        activity: Arc<Activity>,
+        alive: blocking::Sender<()>,
+    ) -> Job {
+        let newest = shared.tables.store().snapshot();
+        let base = newest.clone();
+        Job {
+            shared,
+            settings,
+            activity,
+            id: None,
+            last_statement_id: None,
+            base,
+            newest,
+            threads: 1,
+            alive,
+        }
+    }
+
     pub fn store(&self) -> &Arc<Store> {
         self.shared.tables.store()
     }
 
     pub fn binder<'a>(&'a self, snapshot: &'a Snapshot) -> Binder<'a> {
-        Binder {
-            snapshot,
-            history: &self.shared.history,
-            settings: &self.settings,
-            database: &self.settings.database,
-            last_statement_id: self.last_statement_id,
-            started_at: self.started_at,
-            rewrites: self.settings.rewrites,
-            depth: 0,
-            defining: None,
-            copied: None,
-            samples_all: false,
-            bare_names: None,
-            cancellation: &self.cancellation,
-        }
+        let binder = Binder::new(snapshot, &self.settings, &self.shared.monitor, &self.activity);
+        let authority = Authority { base: &self.base, newest: &self.newest, ..binder.authority };
+        Binder { authority, last_statement_id: self.last_statement_id, ..binder }
     }
 
-    pub async fn run(self, request: Request, session: &Mutex<Session>) -> Result<Outcome> {
-        let outcome = self.run_in_transaction(request, session).await;
-        // A transaction that ended without committing takes its SETs with it.
-        let session = &mut *session.lock();
-        let has_ended = matches!(session.state, State::Idle);
-        if let Some(settings) = session.settings_to_restore.take_if(|_| has_ended) {
-            self.switch_to(&settings);
-            session.settings = settings;
-        }
-        outcome
-    }
-
-    async fn run_in_transaction(
-        &self,
-        request: Request,
-        session: &Mutex<Session>,
+    pub async fn admit_and_execute(
+        &mut self,
+        command: Command,
+        request: &Request,
+        work: &mut Work,
     ) -> Result<Outcome> {
-        let (state, temporary) = {
-            let Session { state, temporary, .. } = &mut *session.lock();
-            let meanwhile = if matches!(state, State::Idle) { State::Idle } else { State::Failed };
-            (std::mem::replace(state, meanwhile), temporary.clone())
-        };
-        let (is_explicit, has_failed) =
-            (!matches!(state, State::Idle), matches!(state, State::Failed));
-        let begin = |hold| {
-            Ok::<_, Error>(Work {
-                transaction: self.store().begin(&temporary)?,
-                is_read_only: false,
-                hold,
-            })
-        };
-        let mut work = if let State::Open(work) = state { work } else { begin(None)? };
-        let bind = |work: &Work, samples_all| {
-            let binder = Binder { samples_all, ..self.binder(work.transaction.view()) };
-            match &request {
-                Request::Sql(text) => binder.bind(text),
-                Request::Load(name, sources) => {
-                    binder.new_table(name, &*sources.schema()?).map(Command::CreateTable)
+        let is_light = match &command {
+            Command::Query(plan) | Command::Intervene(_, plan) => {
+                let is_small = constant_rows(&plan.root).is_some_and(|rows| rows <= LIGHT_ROWS);
+                // Watching waits for no device, and neither does a plan with nothing to compute.
+                if is_small
+                    && (plan.root.inputs.is_empty() || self.activity.is_watching.load(Relaxed))
+                {
+                    self.settings.device = DeviceChoice::Cpu;
                 }
+                is_small && self.settings.device != DeviceChoice::Gpu
             }
+            Command::Change(_) | Command::Administer(_) => true,
+            _ => false,
         };
-        let mut command = bind(&work, false);
-        if has_failed && !matches!(command, Ok(Command::Commit | Command::Rollback)) {
-            return Err(Error::TransactionFailed);
-        }
-        if !is_explicit && command.as_ref().is_ok_and(Command::may_remove_rows) {
-            let hold = Some(self.shared.upkeep.hold().await);
-            if self.store().snapshot().version() == work.transaction.base().version() {
-                work.hold = hold;
-            } else {
-                work = begin(hold)?;
-                command = bind(&work, false);
+        self.claim(&command, work.transaction.view());
+        let slot = if is_light { None } else { Some(self.admitted().await?) };
+        self.threads = if is_light { 1 } else { self.threads };
+        self.shared.monitor.set_status(&self.activity, Status::Executing);
+        let outcome = match self.execute(command, request, work).await {
+            Err(Error::PastSample { .. }) => {
+                self.activity.bulletin.clear();
+                let command = self.bind(request, work, true)?;
+                self.execute(command, request, work).await?
             }
-        }
+            outcome => outcome?,
+        };
+        Ok(Outcome { slot, ..outcome })
+    }
 
-        let mut stays_open = is_explicit;
-        let notice = |text: &str| Outcome { notices: vec![text.to_owned()], ..Outcome::default() };
-        let consumed = match &command {
-            Ok(Command::Consume(..)) if is_explicit => {
-                return Err(Error::invalid(
-                    "DELETE_SOURCE_ON_SUCCESS cannot be rolled back, so it cannot run inside a transaction",
-                ));
-            }
-            Ok(Command::Consume(_, files)) => Some(files.clone()),
-            _ => None,
+    async fn admitted(&self) -> Result<Slot> {
+        let place = match self.shared.queue.join() {
+            Ok(slot) => return Ok(slot),
+            Err(place) => place,
         };
-        let mut outcome = match command? {
-            Command::Begin { .. } if is_explicit => notice("a transaction is already in progress"),
-            Command::Begin { is_read_only } => {
-                (work.is_read_only, stays_open) = (is_read_only, true);
-                work.hold.take_if(|_| is_read_only);
-                Outcome::default()
+        self.shared.monitor.set_status(&self.activity, Status::Queued);
+        let slot = match self.settings.queue_timeout {
+            Some(timeout) => tokio::time::timeout(timeout, place).await,
+            None => Ok(place.await),
+        };
+        slot.map_err(|_| Error::TimedOut { setting: "queueTimeoutMinutes" })?
+            .map_err(|_| Error::Cancelled)
+    }
+
+    /// Notes the tables that the command changes, as SQream names their locks.
+    fn claim(&self, command: &Command, view: &Snapshot) {
+        let named = |schema: &str, table: &str, part: &str| {
+            let (database, schema) = schemas::split(schema);
+            self.activity
+                .claim(format!("table${database}${schema}${table}{part}"), part.is_empty());
+        };
+        let claim =
+            |id: TableId, part| view.table_by_id(id).map(|it| named(&it.schema, &it.name, part));
+        match command {
+            Command::CreateTable(new) => named(&new.shape.schema, &new.shape.name, ""),
+            Command::Staged(staged) => _ = claim(staged.target, "$Update"),
+            Command::Write(write) | Command::Consume(write, _) => {
+                claim(
+                    write.table.id,
+                    if command.may_remove_rows() { "$Update" } else { "$Insert" },
+                );
             }
-            Command::Commit | Command::Rollback if !is_explicit => {
-                notice("no transaction is in progress")
-            }
-            Command::Rollback => {
-                session.lock().state = State::Idle;
-                return Ok(Outcome::default());
-            }
-            Command::Commit => {
-                (session.lock().state, stays_open) = (State::Idle, false);
-                if has_failed { Err(Error::RolledBack) } else { Ok(Outcome::default()) }?
-            }
-            Command::Set { name, value } => {
-                let settings = self.set(&name, &value, work.transaction.view())?;
-                let session = &mut *session.lock();
-                session
-                    .settings_to_restore
-                    .get_or_insert(std::mem::replace(&mut session.settings, settings));
-                Outcome::default()
-            }
-            command => match self.execute(command, &request, &mut work).await {
-                Err(Error::PastSample { .. }) => {
-                    self.bulletin.clear();
-                    let command = bind(&work, true)?;
-                    self.execute(command, &request, &mut work).await?
+            Command::Alter(alteration) => _ = claim(alteration.table.id, ""),
+            Command::Upkeep(table, _) => _ = claim(*table, "$Update"),
+            Command::Change(changes) => {
+                for change in changes {
+                    if let Change::DropTable { table }
+                    | Change::Redefine { table, .. }
+                    | Change::Replace { table, .. } = change
+                    {
+                        claim(*table, "");
+                    }
                 }
-                outcome => outcome?,
-            },
-        };
-        if stays_open {
-            session.lock().state = State::Open(work);
-        } else {
-            self.commit(&work.transaction).await?;
-            let kept = work.transaction.temporary_tables();
-            let dropped =
-                temporary.iter().filter(|old| kept.iter().all(|table| table.id != old.id));
-            dropped.for_each(|table| self.shared.forget(table));
-            let session = &mut *session.lock();
-            (session.temporary, session.settings_to_restore) = (kept, None);
+            }
+            _ => {}
         }
-        outcome.notices.extend(self.bulletin.take_notices());
-        outcome
-            .notices
-            .extend(consumed.as_ref().map(files::delete).transpose()?.into_iter().flatten());
-        Ok(outcome)
     }
 
     async fn execute(
@@ -196,11 +180,22 @@ impl Job {
                 outcome.rows =
                     Some((schema, if awaits_rows { exec::started(rows).await? } else { rows }));
             }
+            Command::Intervene(intervention, answer) => {
+                outcome.rows = Some(self.query(answer, &view)?);
+                match intervention {
+                    Intervention::Stop(Some(other)) => other
+                        .cancellation
+                        .cancel_for(Error::Stopped { role: self.activity.client.user.clone() }),
+                    Intervention::Stop(None) => {}
+                    Intervention::Shutdown(grace) => {
+                        _ = self.shared.shutdown.send_replace(Some(grace))
+                    }
+                }
+            }
             Command::Export(export) => outcome.rows_written = self.export(*export, &view).await?,
-            Command::Show(name) => outcome.rows = Some(self.query(self.show(name)?, &view)?),
             Command::BackUp(folder) => self.back_up(folder).await?,
             Command::Check => outcome.rows = Some(self.query(self.check(&view).await?, &view)?),
-            _ if work.is_read_only => return Err(Error::invalid("the transaction is READ ONLY")),
+            _ if work.is_read_only => return Err(Error::ReadOnly),
             Command::CreateTable(mut new) => {
                 outcome.notices = std::mem::take(&mut new.notices);
                 let sources = if let Request::Load(_, sources) = request {
@@ -229,74 +224,12 @@ impl Job {
                 while self.rewrite_some(table, chore, transaction).await? {}
             }
             Command::Upkeep(table, chore) => self.keep_up(table, chore).await?,
-            Command::Begin { .. } | Command::Commit | Command::Rollback | Command::Set { .. } => {
+            Command::Administer(changes) => self.store().apply(transaction, changes)?,
+            Command::Control(_) => {
                 return Err(Error::internal("a command of the session was taken for work"));
             }
         }
         Ok(outcome)
-    }
-
-    pub fn apply(&self, changes: Vec<Change>, transaction: &mut Transaction) -> Result<()> {
-        for change in &changes {
-            if let Change::Count { table, column, restarts: true, .. } = change {
-                self.shared.identities.lock().remove(&(*table, *column));
-            }
-        }
-        Ok(self.store().apply(transaction, changes)?)
-    }
-
-    pub async fn commit(&self, transaction: &Transaction) -> Result<()> {
-        if !transaction.has_changes() {
-            return Ok(());
-        }
-        let turn = self.shared.commits.lock().await;
-        self.check_keys_against_others(transaction).await?;
-        self.cancellation.check()?;
-        let before = self.store().snapshot();
-        let after = self.store().commit_transaction(transaction)?;
-        drop(turn);
-        for id in transaction.changed_tables() {
-            match (before.table_by_id(id), after.table_by_id(id)) {
-                (Some(old), None) => self.shared.forget(old),
-                (Some(old), Some(new)) if transaction.takes_chunks_from(id) => {
-                    self.shared.forget_replaced(old, new)
-                }
-                _ => {}
-            }
-            if self.id.is_some() && self.settings.upkeep && after.table_by_id(id).is_some() {
-                self.shared.upkeep.request(&self.shared, id, &self.settings);
-            }
-        }
-        Ok(())
-    }
-
-    fn set(&self, name: &str, value: &str, snapshot: &Snapshot) -> Result<Settings> {
-        let mut settings = self.settings.clone();
-        settings.set(name, value)?;
-        self.binder(snapshot).check_database(&settings.database)?;
-        self.switch_to(&settings);
-        Ok(settings)
-    }
-
-    /// Does what new settings mean beyond the connection.
-    fn switch_to(&self, settings: &Settings) {
-        if settings.spool_memory_bytes != self.settings.spool_memory_bytes {
-            self.shared.budget.set_limit(settings.host_memory_bytes());
-        }
-        if settings.temp_path != self.settings.temp_path {
-            settings.temp_path.iter().for_each(|folder| memory::remove_abandoned(folder));
-        }
-    }
-
-    fn show(&self, name: Option<String>) -> Result<Plan> {
-        let text = |text: &str| Value::Text(text.to_owned());
-        Ok(match name.map(|name| self.settings.get(&name)).transpose()? {
-            Some((name, value)) => Plan::of_rows([(name, &types::TEXT)], vec![vec![text(&value)]]),
-            None => {
-                let rows = self.settings.iter().map(|(name, value)| vec![text(name), text(&value)]);
-                Plan::of_rows([("name", &types::TEXT), ("setting", &types::TEXT)], rows.collect())
-            }
-        })
     }
 
     /// Optimises and places a plan, and makes its nodes visible.
@@ -306,24 +239,25 @@ impl Job {
         snapshot: &Arc<Snapshot>,
         sink: Sink,
     ) -> Result<(Plan, Arc<Statement>)> {
-        let temp_folder =
-            self.settings.temp_path.clone().unwrap_or_else(|| self.store().temp_folder());
-        let memory = self.shared.budget.allow(&self.settings, temp_folder, self.alive.clone());
-        if self.settings.rewrites {
-            plan = optimize::optimize(plan, snapshot, &self.shared.tables, memory.holding_bytes())?;
-        }
-        let gpu =
-            self.shared.devices.place(&mut plan.root, &self.settings, snapshot, self.threads)?;
+        let Job { shared, settings, activity, .. } = self;
+        let temp_folder = settings.temp_path.clone().unwrap_or_else(|| self.store().temp_folder());
+        let memory = shared.budget.allow(settings, temp_folder, self.alive.clone());
+        let (gpu, plan) = activity.planning(|| {
+            if settings.rewrites {
+                plan = optimize::optimize(plan, snapshot, &shared.tables, memory.holding_bytes())?;
+            }
+            Ok((shared.devices.place(&mut plan.root, settings, snapshot, self.threads)?, plan))
+        })?;
         let nodes = Arc::new(NodeTree::new(&plan.root, sink));
-        self.id.inspect(|id| self.shared.history.start(*id, nodes.clone()));
+        self.id.inspect(|_| activity.show_nodes(nodes.clone()));
         let statement = Statement {
             snapshot: snapshot.clone(),
-            settings: self.settings.clone(),
+            settings: settings.clone(),
             threads: self.threads,
-            cancellation: self.cancellation.clone(),
-            bulletin: self.bulletin.clone(),
+            cancellation: activity.cancellation.clone(),
+            bulletin: activity.bulletin.clone(),
             nodes,
-            tables: self.shared.tables.clone(),
+            tables: shared.tables.clone(),
             shared: Arc::new(exec::SharedPlans::of(&plan.root)),
             memory,
             supply: Arc::default(),
@@ -346,8 +280,20 @@ impl Job {
     /// The same job, for the queries that it asks itself over an excerpt of a table.
     pub fn quietly(&self) -> Job {
         let mut settings = self.settings.clone();
-        settings.device = crate::settings::DeviceChoice::Cpu;
+        settings.device = DeviceChoice::Cpu;
         Job { id: None, settings, ..self.clone() }
+    }
+}
+
+/// A bound on the rows of a plan that reads only constants. `None` for any other.
+fn constant_rows(node: &Node) -> Option<u64> {
+    let mut inputs = node.inputs.iter().map(constant_rows);
+    match &node.op {
+        Op::Values(rows) => Some(rows.len().max(1) as u64),
+        Op::Unnest(_) | Op::Recursive { .. } => None,
+        _ if node.inputs.is_empty() => None,
+        Op::UnionAll(_) => inputs.try_fold(0, |sum: u64, rows| sum.checked_add(rows?)),
+        _ => inputs.try_fold(1, |product: u64, rows| product.checked_mul(rows?)),
     }
 }
 

@@ -122,7 +122,7 @@ impl Job {
     async fn first_row(&self, sql: &str, snapshot: &Arc<Snapshot>) -> Result<Option<String>> {
         let binder = crate::sql::Binder {
             database: crate::sql::statements::schemas::MASTER,
-            ..self.binder(snapshot)
+            ..self.binder(snapshot).unchecked()
         };
         let Command::Query(plan) = binder.bind(sql)? else {
             return Err(Error::internal("not a query"));

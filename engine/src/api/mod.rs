@@ -1,5 +1,6 @@
 //! The embedding API: a [`Database`], its [`Connection`]s, and each statement's [`Rows`].
 
+mod configure;
 mod connection;
 mod database;
 mod devices;
@@ -7,12 +8,16 @@ mod export;
 mod job;
 mod keys;
 mod load;
+mod queue;
 mod rows;
 mod run;
+mod serving;
 mod session;
+mod transaction;
 mod upkeep;
 mod writes;
 
-pub use connection::{BatchSource, Canceller, Connection, Watcher};
+pub use connection::{BatchSource, Canceller, Connection, TransactionState, Watcher};
 pub use database::Database;
 pub use rows::Rows;
+pub use serving::Login;

@@ -1,35 +1,58 @@
-//! Hands a statement to the CPU pool, and its rows to the caller.
+//! Hands a statement to its threads, and its rows to the caller.
+//!
+//! A statement is planned on a thread of its own and computed on the CPU pool. Timers, and queries
+//! that read no data, have a small pool apart, so that they never wait behind heavy work.
 
 use std::panic::AssertUnwindSafe;
+use std::pin::pin;
 use std::sync::{Arc, LazyLock, mpsc as blocking};
+use std::time::Duration;
 
 use datafusion::arrow::array::RecordBatch;
 use futures::channel::{mpsc, oneshot};
-use futures::future::BoxFuture;
-use futures::{FutureExt, StreamExt};
+use futures::{FutureExt, SinkExt, StreamExt};
 use parking_lot::Mutex;
-use tokio::runtime::Runtime;
+use tokio::runtime::{Builder, Runtime};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::Rows;
 use super::database::Open;
-use super::job::Job;
+use super::job::{Job, Outcome};
 use super::load::Sources;
+use super::queue::Slot;
 use super::rows::Running;
 use super::session::Session;
-use crate::exec::{BatchStream, Bulletin, Cancellation};
-use crate::{Error, Result};
+use crate::exec::BatchStream;
+use crate::monitor::{Activity, Monitor};
+use crate::{Error, Result, Settings};
 
 /// Planning recurses over expressions thousands deep. Only the pages that are touched cost memory.
 pub(super) const STACK_BYTES: usize = 256 << 20;
+/// A statement that waits this long for its reader lets another have its turn.
+const READER_PATIENCE: Duration = Duration::from_millis(100);
+const SPOOLING_CHECK: Duration = Duration::from_secs(1);
+/// Each statement that is being planned, is queued or writes has one.
+const MAX_STATEMENT_THREADS: usize = 10_000;
+
+type Pool = LazyLock<std::io::Result<Runtime>>;
 
 /// All CPU work of every database in the process, apart from any runtime that serves sockets.
-static RUNTIME: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
-    let mut builder = tokio::runtime::Builder::new_multi_thread();
-    builder.thread_name("penstock-cpu").thread_stack_size(STACK_BYTES).enable_time().build()
-});
+static CPU: Pool =
+    LazyLock::new(|| pool("penstock-cpu").max_blocking_threads(MAX_STATEMENT_THREADS).build());
+static LIGHT: Pool = LazyLock::new(|| pool("penstock-light").worker_threads(2).build());
+
+fn pool(name: &str) -> Builder {
+    let mut builder = Builder::new_multi_thread();
+    builder.thread_name(name).thread_stack_size(STACK_BYTES).enable_time();
+    builder
+}
+
+fn started(pool: &'static Pool) -> Result<&'static Runtime> {
+    pool.as_ref().map_err(|error| Error::internal(format!("no threads: {error}")))
+}
 
 pub(super) fn runtime() -> Result<&'static Runtime> {
-    RUNTIME.as_ref().map_err(|error| Error::internal(format!("no threads: {error}")))
+    started(&CPU)
 }
 
 pub(super) enum Request {
@@ -40,61 +63,124 @@ pub(super) enum Request {
 pub(super) fn start(
     database: &Arc<Open>,
     session: &Arc<Mutex<Session>>,
-    id: u64,
+    settings: Settings,
+    activity: Arc<Activity>,
     last_statement_id: Option<u64>,
-    cancellation: Cancellation,
-    bulletin: Arc<Bulletin>,
     request: Request,
 ) -> Result<Rows> {
-    let (runtime, session) = (runtime()?, session.clone());
+    let (cpu, light) = (runtime()?, started(&LIGHT)?);
+    let monitor = database.shared.monitor.clone();
+    monitor.start(&activity);
+    light.spawn(supervise(monitor.clone(), activity.clone(), &settings));
+
     let (alive, ended) = blocking::channel();
     let (outcome_sender, outcome) = oneshot::channel();
     let (batch_sender, batches) = mpsc::channel(2);
     let job = Job {
-        shared: database.shared.clone(),
-        settings: session.lock().settings.clone(),
-        id: Some(id),
+        id: Some(activity.id),
         last_statement_id,
-        started_at: chrono::Utc::now(),
-        threads: runtime.metrics().num_workers(),
-        cancellation: cancellation.clone(),
-        bulletin,
-        alive,
+        threads: cpu.metrics().num_workers(),
+        ..Job::new(database.shared.clone(), settings, activity.clone(), alive)
     };
-    let task = runtime.spawn(async move {
-        let ran = AssertUnwindSafe(job.run(request, &session)).catch_unwind().await;
-        drop(session);
-        let mut rows = None;
-        let outcome = ran.unwrap_or_else(|_| Err(panicked())).map(|outcome| {
-            let schema;
-            (schema, rows) = outcome.rows.unzip();
-            (schema, outcome.rows_written, outcome.notices)
+    let own_session = session.clone();
+    cpu.spawn_blocking(move || {
+        let (activity, alive) = (job.activity.clone(), job.alive.clone());
+        let work = AssertUnwindSafe(job.run(request, &own_session)).catch_unwind();
+        let ran =
+            cpu.block_on(activity.cancellation.or(work.map(|ran| ran.map_err(|_| panicked())?)));
+        drop(own_session);
+        let outcome = ran.map(|Outcome { rows, rows_written, notices, slot }| {
+            let (schema, rows) = rows.unzip();
+            if let Some(rows) = rows {
+                if slot.is_some() { cpu } else { light }.spawn(async move {
+                    let sent = send_all(rows, batch_sender, slot).map(Ok);
+                    activity.cancellation.or(sent).await.ok();
+                    drop(alive);
+                    // A statement that is stopped ends now, even if no one reads its rows.
+                    activity.cancellation.cancelled().await;
+                    monitor.finish(&activity);
+                });
+            }
+            (schema, rows_written, notices)
         });
-        if let (Ok(()), Some(rows)) = (outcome_sender.send(outcome), rows) {
-            send_all(rows, batch_sender).await;
+        outcome_sender.send(outcome).ok();
+    });
+
+    let (session, database) = (Arc::downgrade(session), database.clone());
+    let mut running = Running { activity: activity.clone(), alive: Some(ended), session, database };
+    let outcome = pollster::block_on(async {
+        tokio::select! {
+            biased;
+            outcome = outcome => outcome.unwrap_or_else(|_| Err(panicked())),
+            () = cancelled_while_planning(&activity) => {
+                running.alive = None;
+                Err(Error::Cancelled)
+            }
         }
     });
-    let running = Running {
-        statement_id: id,
-        cancellation,
-        task: task.abort_handle(),
-        alive: ended,
-        database: database.clone(),
-    };
-    let (schema, rows_written, notices) = pollster::block_on(outcome).map_err(|_| panicked())??;
+    let (schema, rows_written, notices) = outcome.map_err(|error| running.fail(error))?;
+    if schema.is_none() {
+        activity.conclude(Ok(rows_written));
+    }
     let running = schema.is_some().then_some(running);
-    Ok(Rows { schema, rows_written, notices, batches, running, statement_id: id })
+    Ok(Rows { schema, rows_written, notices, batches, running, activity })
+}
+
+async fn cancelled_while_planning(activity: &Activity) {
+    activity.cancellation.cancelled().await;
+    if !activity.is_planning() {
+        std::future::pending().await
+    }
+}
+
+/// Keeps a statement's time, until it ends.
+fn supervise(
+    monitor: Arc<Monitor>,
+    activity: Arc<Activity>,
+    settings: &Settings,
+) -> impl Future<Output = Result<()>> + use<> {
+    let (started, interval) = (Instant::now(), settings.node_info_interval);
+    let (deadline, mut report) =
+        [settings.statement_timeout, interval].map(|it| Some(started + it?)).into();
+    async move {
+        let keep_time = async {
+            while deadline.is_none_or(|deadline| Instant::now() < deadline) {
+                let due = [deadline, report].into_iter().flatten();
+                sleep_until(due.fold(Instant::now() + SPOOLING_CHECK, Instant::min)).await;
+                monitor.log_spooling(&activity);
+                if report.is_some_and(|report| report <= Instant::now()) {
+                    monitor.log_nodes(&activity);
+                    report = interval.map(|interval| Instant::now() + interval);
+                }
+            }
+            activity.cancellation.cancel_for(Error::TimedOut {
+                setting: "statement_timeout or queryTimeoutMinutes",
+            });
+            Ok(())
+        };
+        activity.cancellation.or(keep_time).await
+    }
 }
 
 /// Ends early if the reader hangs up.
-fn send_all(
+async fn send_all(
     rows: BatchStream,
-    reader: mpsc::Sender<Result<RecordBatch>>,
-) -> BoxFuture<'static, ()> {
-    let rows = AssertUnwindSafe(rows)
-        .catch_unwind()
-        .map(|batch| Ok(batch.unwrap_or_else(|_| Err(panicked()))));
-    rows.forward(reader).map(drop).boxed()
+    mut reader: mpsc::Sender<Result<RecordBatch>>,
+    mut slot: Option<Slot>,
+) {
+    let mut rows = AssertUnwindSafe(rows).catch_unwind();
+    while let Some(batch) = rows.next().await {
+        let mut sending = pin!(reader.feed(batch.unwrap_or_else(|_| Err(panicked()))));
+        let sent = match (timeout(READER_PATIENCE, &mut sending).await, slot.take()) {
+            (Ok(sent), kept) => (kept, sent),
+            (Err(_), None) => (None, sending.await),
+            (Err(_), Some(idle)) => {
+                idle.lent_during(sending).map(|(slot, sent)| (Some(slot), sent)).await
+            }
+        };
+        let (kept, Ok(())) = sent else { return };
+        slot = kept;
+    }
 }
 
 fn panicked() -> Error {

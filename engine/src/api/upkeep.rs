@@ -19,6 +19,8 @@ use super::database::Shared;
 use super::job::Job;
 use super::run::{STACK_BYTES, runtime};
 use crate::exec::Cancellation;
+use crate::monitor::Activity;
+use crate::monitor::log::{Event, Origin};
 use crate::plan::{Plan, Value};
 use crate::table::{Chore, Options, upkeep};
 use crate::{Error, Result, Settings};
@@ -100,7 +102,14 @@ impl Upkeep {
                         drop(queue.tables.insert(table, settings))
                     }
                     Ok(()) | Err(Error::Cancelled | Error::UpkeepMustWait) => {}
-                    Err(error) => log::warn!("upkeep of table {} failed: {error}", table.0),
+                    Err(error) => {
+                        let message = format!("Upkeep of table {} failed: {error}", table.0);
+                        log::warn!("{message}");
+                        shared
+                            .monitor
+                            .log
+                            .write(&Origin::default(), &[(Event::FAILED_UPKEEP, &message)]);
+                    }
                 }
             }
         }
@@ -125,18 +134,9 @@ fn in_background(
     }
     drop((due, snapshot));
     let (alive, ended) = blocking::channel();
-    let (shared, started_at) = (shared.clone(), chrono::Utc::now());
-    let job = Job {
-        bulletin: Arc::default(),
-        shared,
-        settings,
-        id: None,
-        last_statement_id: None,
-        started_at,
-        threads: 1,
-        cancellation,
-        alive,
-    };
+    let mut activity = Activity::new(0, Arc::default(), "");
+    activity.cancellation = cancellation;
+    let job = Job::new(shared.clone(), settings, Arc::new(activity), alive);
     let done = runtime()?.block_on(async move {
         if is_closing {
             job.keep_up_once(table, Chore::Due).await.map(drop)
@@ -186,22 +186,23 @@ impl Job {
 
     /// Queueing for the lock would make new transactions wait behind old ones.
     async fn alone(&self) -> Result<RwLockWriteGuard<'_, ()>> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + self.settings.lock_timeout.unwrap_or(PATIENCE);
         loop {
             match self.shared.upkeep.rows.try_write() {
                 Ok(alone) => return Ok(alone),
                 Err(_) if Instant::now() > deadline => return Err(Error::UpkeepMustWait),
                 Err(_) => tokio::time::sleep(Duration::from_millis(2)).await,
             }
-            self.cancellation.check()?;
+            self.activity.cancellation.check()?;
         }
     }
 
     pub async fn back_up(&self, folder: PathBuf) -> Result<()> {
         let job = self.clone();
-        let copy = move || job.store().back_up(&folder, &|| job.cancellation.check().is_ok());
+        let copy =
+            move || job.store().back_up(&folder, &|| job.activity.cancellation.check().is_ok());
         let copied = tokio::task::spawn_blocking(copy).await?;
-        self.cancellation.check().and(copied.map_err(Error::from))
+        self.activity.cancellation.check().and(copied.map_err(Error::from))
     }
 
     /// Reads every chunk of every database. The error names each damaged file.
@@ -212,16 +213,17 @@ impl Job {
                 .tables()
                 .flat_map(|table| table.chunks().map(move |chunk| (table, chunk)))
                 .collect();
-            let damage = chunks.par_iter().filter(|_| job.cancellation.check().is_ok()).filter_map(
-                |(table, chunk)| {
+            let damage = chunks
+                .par_iter()
+                .filter(|_| job.activity.cancellation.check().is_ok())
+                .filter_map(|(table, chunk)| {
                     chunk
                         .check()
                         .err()
                         .map(|error| format!("table {}.{}: {error}", table.schema, table.name))
-                },
-            );
+                });
             let damage: Vec<String> = damage.collect();
-            job.cancellation.check()?;
+            job.activity.cancellation.check()?;
             if !damage.is_empty() {
                 return Err(Error::Damaged { reports: damage });
             }

@@ -154,7 +154,7 @@ impl Job {
     }
 
     pub async fn staged(&self, staged: Staged, transaction: &mut Transaction) -> Result<u64> {
-        let Staged { shape, step, numbered_by, sieve, then } = staged;
+        let Staged { shape, step, numbered_by, sieve, then, .. } = staged;
         // The rows keep their order, since the first of two with one key is the one that counts.
         let unsorted = Destination { options: Options::default(), ..Destination::new(&shape)? };
         let mut destination = unsorted.clone();

@@ -4,6 +4,7 @@
 //! that executor's own form, and only what crosses to another producer becomes Arrow batches.
 
 mod bulletin;
+mod cancellation;
 pub mod carrier;
 pub mod flow;
 pub mod part;
@@ -22,8 +23,9 @@ use datafusion::arrow::datatypes::SchemaRef;
 use futures::stream::BoxStream;
 
 pub use bulletin::{Bulletin, FileProgress};
+pub use cancellation::Cancellation;
 pub use shared::SharedPlans;
-pub use statement::{Cancellation, Statement};
+pub use statement::Statement;
 pub use tasks::{cooperative, drain, holding, merged, side_by_side, started};
 
 use crate::plan::{Device, Node, Op};

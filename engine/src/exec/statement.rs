@@ -1,20 +1,19 @@
 //! The one context that a running statement carries.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use hashbrown::HashMap;
 use penstock_storage::{Snapshot, Table};
 
 use super::part::Supply;
-use super::{Bulletin, SharedPlans};
+use super::{Bulletin, Cancellation, SharedPlans};
+use crate::Result;
 use crate::gpu::Gpu;
 use crate::memory::{Allowance, Parked};
 use crate::monitor::NodeTree;
 use crate::plan::TableRef;
 use crate::settings::Settings;
 use crate::table::TableCache;
-use crate::{Error, Result};
 
 #[derive(Clone)]
 pub struct Statement {
@@ -38,20 +37,5 @@ pub struct Statement {
 impl Statement {
     pub fn table(&self, table: &TableRef) -> Result<&Arc<Table>> {
         crate::table::find(&self.snapshot, table)
-    }
-}
-
-/// Set once, when a statement's rows are no longer wanted.
-#[derive(Clone, Debug, Default)]
-pub struct Cancellation(Arc<AtomicBool>);
-
-impl Cancellation {
-    pub fn cancel(&self) {
-        self.0.store(true, Ordering::Relaxed);
-    }
-
-    /// Long loops call this at least every few milliseconds.
-    pub fn check(&self) -> Result<()> {
-        if self.0.load(Ordering::Relaxed) { Err(Error::Cancelled) } else { Ok(()) }
     }
 }

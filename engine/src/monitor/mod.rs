@@ -1,14 +1,19 @@
-//! What each statement's chunk producers have done, while it runs and afterwards.
+//! What each connection and statement is doing, and what each chunk producer has done.
 //!
 //! There is one set of counters. Every report is a view of it, and reading never holds up a
 //! statement.
 
+mod activity;
 mod counters;
-mod history;
+mod journal;
+pub mod log;
 pub mod node_info;
+mod registry;
+pub mod status;
 mod tree;
 
+pub use activity::{Activity, Claim, Client, Status};
 pub use counters::Counters;
-pub use history::History;
 pub use node_info::Report;
+pub use registry::Monitor;
 pub use tree::{NodeTree, Sink, Stage};

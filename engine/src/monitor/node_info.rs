@@ -1,10 +1,13 @@
 //! `SHOW_NODE_INFO` and `information_schema.node_info`, as rows.
 
+use std::sync::Arc;
+
 use datafusion::arrow::datatypes::DataType;
 
+use super::NodeTree;
 use super::counters::Reading;
+use super::registry::Planned;
 use super::tree::ChunkProducer;
-use super::{History, NodeTree};
 use crate::gpu::{IN_PARTS, ON_THE_CPU};
 use crate::plan::types::{TEXT, TIMESTAMP};
 use crate::plan::{Device, Value};
@@ -15,21 +18,39 @@ pub struct Report {
 }
 
 /// One producer at one moment.
-struct Row<'a> {
+struct Row {
     statement_id: u64,
     index: usize,
-    tree: &'a NodeTree,
-    producer: &'a ChunkProducer,
+    tree: Arc<NodeTree>,
     reading: Reading,
 }
 
-type Column = (&'static str, DataType, fn(&Row) -> Value);
+impl Row {
+    fn producer(&self) -> &ChunkProducer {
+        &self.tree.producers()[self.index]
+    }
+}
+
+pub(super) type Column<R> = (&'static str, DataType, fn(&R) -> Value);
+
+impl Report {
+    pub(super) fn of<R>(columns: &[Column<R>], rows: impl IntoIterator<Item = R>) -> Report {
+        let values = |row| columns.iter().map(|(_, _, value)| value(&row)).collect();
+        Report {
+            columns: columns
+                .iter()
+                .map(|(name, data_type, _)| (*name, data_type.clone()))
+                .collect(),
+            rows: rows.into_iter().map(values).collect(),
+        }
+    }
+}
 
 /// SQream's twelve, in its order.
-const SQREAM: [Column; 12] = [
+const SQREAM: [Column<Row>; 12] = [
     ("stmt_id", DataType::Int64, |row| int(row.statement_id)),
     ("node_id", DataType::Int32, |row| int(row.index as u64 + 1)),
-    ("node_type", TEXT, |row| text(row.producer.node_type)),
+    ("node_type", TEXT, |row| text(row.producer().node_type)),
     ("rows", DataType::Int64, |row| int(row.reading.rows)),
     ("chunks", DataType::Int64, |row| int(row.reading.chunks)),
     ("avg_rows_in_chunk", DataType::Int64, |row| int(row.reading.rows / row.reading.chunks.max(1))),
@@ -38,16 +59,16 @@ const SQREAM: [Column; 12] = [
         Value::Int(i128::from(seconds) * 1_000_000)
     }),
     ("parent_node_id", DataType::Int32, |row| {
-        Value::Int(row.producer.parent.map_or(-1, |index| index as i128 + 1))
+        Value::Int(row.producer().parent.map_or(-1, |index| index as i128 + 1))
     }),
     ("read", TEXT, |row| {
         megabytes(
             row.reading.read_bytes,
-            matches!(row.producer.node_type, "ReadTable" | "ReadParquet"),
+            matches!(row.producer().node_type, "ReadTable" | "ReadParquet"),
         )
     }),
     ("write", TEXT, |row| {
-        megabytes(row.reading.written_bytes, row.producer.node_type == "WriteTable")
+        megabytes(row.reading.written_bytes, row.producer().node_type == "WriteTable")
     }),
     ("comment", TEXT, |row| text(&comment(row))),
     ("timeSum", DataType::Float64, |row| {
@@ -55,14 +76,14 @@ const SQREAM: [Column; 12] = [
     }),
 ];
 
-const RICHER: [Column; 9] = [
+const RICHER: [Column<Row>; 9] = [
     ("device", TEXT, |row| {
-        let is_gpu = row.producer.device == Device::Gpu && !has_left_the_gpu(row);
+        let is_gpu = row.producer().device == Device::Gpu && !has_left_the_gpu(row);
         text(if is_gpu { "gpu" } else { "cpu" })
     }),
-    ("operation", TEXT, |row| text(operation(row.producer.node_type))),
+    ("operation", TEXT, |row| text(operation(row.producer().node_type))),
     ("est_rows", DataType::Int64, |row| {
-        int((row.producer.estimated_rows.round() as u64).min(i64::MAX as u64))
+        int((row.producer().estimated_rows.round() as u64).min(i64::MAX as u64))
     }),
     ("read_bytes", DataType::Int64, |row| int(row.reading.read_bytes)),
     ("written_bytes", DataType::Int64, |row| int(row.reading.written_bytes)),
@@ -73,43 +94,49 @@ const RICHER: [Column; 9] = [
             row.reading.notes.iter().filter_map(|note| note.strip_prefix("kernel ")).collect();
         text(&kernels.join(" "))
     }),
-    ("fallback", TEXT, |row| text(row.producer.fallback.as_deref().unwrap_or_default())),
+    ("fallback", TEXT, |row| text(row.producer().fallback.as_deref().unwrap_or_default())),
 ];
 
-/// The nodes of one statement. An unknown id has none.
-pub fn of(history: &History, statement_id: Option<u64>) -> Report {
-    let tree = statement_id.and_then(|id| Some((id, history.get(id)?)));
-    report(&SQREAM, tree.iter().map(|(id, tree)| (*id, tree.as_ref())))
+pub fn sqream(statements: &[Planned]) -> Report {
+    Report::of(&SQREAM, statements.iter().flat_map(|it| rows(it.id, &it.nodes)))
 }
 
-pub fn everything(history: &History) -> Report {
+pub fn everything(statements: &[Planned]) -> Report {
     let mut columns = [SQREAM.as_slice(), &RICHER].concat();
     // Here it is an ordinary column, which a query can name without quotes.
     columns[SQREAM.len() - 1].0 = "timesum";
-    report(&columns, history.all().iter().map(|(id, tree)| (*id, tree.as_ref())))
+    Report::of(&columns, statements.iter().flat_map(|it| rows(it.id, &it.nodes)))
 }
 
-fn report<'a>(columns: &[Column], trees: impl Iterator<Item = (u64, &'a NodeTree)>) -> Report {
-    let mut rows = Vec::new();
-    for (statement_id, tree) in trees {
-        for (index, producer) in tree.producers().iter().enumerate() {
-            let row =
-                Row { statement_id, index, tree, producer, reading: producer.counters.read() };
-            rows.push(columns.iter().map(|(_, _, value)| value(&row)).collect());
+/// The nodes as a type-200 message has them: SQream's columns but the first, between commas.
+pub(super) fn lines(tree: &Arc<NodeTree>) -> String {
+    let cell = |row: &Row, (name, _, value): &Column<Row>| match (*name, value(row)) {
+        ("node_type", _) => format!("{:20}", row.producer().node_type),
+        ("timeSum", _) => format!("{:.2}", row.reading.time.as_secs_f64()),
+        ("time", Value::Int(micros)) => {
+            let time = chrono::DateTime::from_timestamp_micros(micros as i64).unwrap_or_default();
+            time.format("%Y-%m-%d %H:%M:%S").to_string()
         }
-    }
-    Report {
-        columns: columns.iter().map(|(name, data_type, _)| (*name, data_type.clone())).collect(),
-        rows,
-    }
+        (_, Value::Int(number)) => number.to_string(),
+        (_, Value::Text(text)) => text,
+        _ => String::new(),
+    };
+    let line =
+        |row| SQREAM[1..].iter().map(|column| cell(&row, column)).collect::<Vec<_>>().join(",");
+    rows(0, tree).map(line).collect::<Vec<_>>().join("\n")
 }
 
-fn int(value: u64) -> Value {
+fn rows(statement_id: u64, tree: &Arc<NodeTree>) -> impl Iterator<Item = Row> {
+    let readings = tree.producers().iter().map(|producer| producer.counters.read()).enumerate();
+    readings.map(move |(index, reading)| Row { statement_id, index, tree: tree.clone(), reading })
+}
+
+pub(super) fn int(value: u64) -> Value {
     Value::Int(value.into())
 }
 
 /// A blank is NULL.
-fn text(value: &str) -> Value {
+pub(super) fn text(value: &str) -> Value {
     if value.is_empty() { Value::Null } else { Value::Text(value.to_owned()) }
 }
 
@@ -126,16 +153,16 @@ fn operation(node_type: &str) -> &str {
     }
 }
 
-/// Scripts split node lines on commas and line breaks, and names come from users.
 fn has_left_the_gpu(row: &Row) -> bool {
     row.reading.notes.iter().any(|note| note.starts_with(ON_THE_CPU))
 }
 
+/// Scripts split node lines on commas and line breaks, and names come from users.
 fn comment(row: &Row) -> String {
     // The CPU runs a node whole, even one that was first tried in parts.
     let notes = row.reading.notes.iter().filter(|note| *note != IN_PARTS || !has_left_the_gpu(row));
-    let fallback = row.producer.fallback.iter().map(|reason| format!("not on the GPU: {reason}"));
-    let parts = [row.producer.comment.clone()].into_iter().chain(notes.cloned()).chain(fallback);
+    let fallback = row.producer().fallback.iter().map(|reason| format!("not on the GPU: {reason}"));
+    let parts = [row.producer().comment.clone()].into_iter().chain(notes.cloned()).chain(fallback);
     let parts: Vec<String> = parts.filter(|part| !part.is_empty()).collect();
     let breaks_line = |c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}');
     parts.join(" ").replace(|c| c == ',' || breaks_line(c), " ")

@@ -136,6 +136,17 @@ impl NodeTree {
         &self.producers
     }
 
+    /// How many rows its sources have emitted, and how many they are expected to.
+    pub fn source_rows(&self) -> (f64, f64) {
+        const SOURCES: [&str; 5] =
+            ["ReadTable", "ReadParquet", "ParseCsv", "ParseJson", "GenerateSeries"];
+        let sources = self.producers.iter().filter(|it| SOURCES.contains(&it.node_type));
+        sources.fold((0.0, 0.0), |(done, all), source| {
+            let rows = source.counters.read().rows as f64;
+            (done + rows, all + source.estimated_rows.max(rows))
+        })
+    }
+
     fn add(&mut self, node: &Node, mut parent: usize, consumer: Device) {
         let crossing = match (node.device, consumer) {
             (Device::Gpu, Device::Cpu) => Some((Stage::Download, "GpuToCpu", Device::Gpu)),

@@ -119,6 +119,8 @@ impl Plan {
 
 #[cfg(test)]
 mod tests {
+    use crate::monitor::Monitor;
+    use crate::monitor::log::Log;
     use crate::sql::{Binder, Command};
     use crate::table::TableCache;
     use crate::{Database, Settings};
@@ -131,22 +133,10 @@ mod tests {
         database.unwrap().connect().execute(table).unwrap();
 
         let store = std::sync::Arc::new(penstock_storage::Store::open(folder.path()).unwrap());
-        let (snapshot, history) = (&store.snapshot(), &Default::default());
-        let binder = Binder {
-            snapshot,
-            history,
-            settings: &Settings::default(),
-            database: "master",
-            last_statement_id: None,
-            started_at: Default::default(),
-            rewrites: true,
-            depth: 0,
-            defining: None,
-            copied: None,
-            samples_all: false,
-            bare_names: None,
-            cancellation: &Default::default(),
-        };
+        let (snapshot, settings) = (&store.snapshot(), Settings::default());
+        let monitor = Monitor::new(Log::new(store.logs_folder(), settings.log.clone()).into());
+        let activity = Default::default();
+        let binder = Binder::new(snapshot, &settings, &monitor, &activity).unchecked();
         let query = "SELECT upper(a.name), avg(b.price), rank() OVER (ORDER BY max(b.at)), sqrt(sum(a.n))
                      FROM t a JOIN t b USING (n) WHERE a.name LIKE 'x%' GROUP BY 1 ORDER BY 2 LIMIT 1";
         let Ok(Command::Query(plan)) = binder.bind(query) else {

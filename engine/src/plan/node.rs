@@ -301,6 +301,10 @@ impl Node {
 }
 
 impl TableRef {
+    pub fn is_temporary(&self) -> bool {
+        self.schema == penstock_storage::TEMPORARY_SCHEMA
+    }
+
     pub fn of(shape: &penstock_storage::Shape) -> TableRef {
         TableRef { schema: shape.schema.clone(), name: shape.name.clone() }
     }

@@ -17,9 +17,10 @@ use penstock_storage::{DefinitionKind, Table};
 
 use super::foreign::{self, READ_FILES};
 use super::type_names::TypeNames;
-use super::{Binder, convert, definitions, intrinsics, relations, system};
+use super::{Binder, convert, definitions, intrinsics, relations, system, watching};
+use crate::access::{Object, Right};
 use crate::borrowed::library::LIBRARY;
-use crate::monitor::{Report, node_info};
+use crate::monitor::Report;
 use crate::plan::files::{FileColumn, Files};
 use crate::plan::{TableRef, Value, types};
 use crate::{Error, Result};
@@ -84,6 +85,8 @@ impl Catalog<'_> {
         if let Some(report) = system::table(self.0, &name)? {
             return Ok(Source::report(report));
         }
+        self.0.cancellation.check()?;
+        self.0.require(Right::Select, &name)?;
         if let Some(view) = definitions::view(self.0, &name)? {
             return Ok(Source {
                 schema: view.schema().inner().clone(),
@@ -91,7 +94,8 @@ impl Catalog<'_> {
             });
         }
         match foreign::find(self.0, &name)? {
-            Some(table) => Ok(self.files(table.files(self.0)?)),
+            // A superuser chose these files.
+            Some(table) => Ok(self.files(table.files(self.0.unchecked())?)),
             None => self.stored(&name, false),
         }
     }
@@ -138,7 +142,8 @@ impl Catalog<'_> {
             COPIED_FILES if let Some(files) = self.0.copied => Ok(self.files(files.clone())),
             WITH_ROW_IDS => match <[Value; 2]>::try_from(values(types::TEXT)?) {
                 Ok([Value::Text(schema), Value::Text(name)]) => {
-                    self.stored(&TableRef { schema, name }, true)
+                    let name = TableRef { schema, name };
+                    self.0.require(Right::Select, &name).and_then(|()| self.stored(&name, true))
                 }
                 _ => usage("a schema and a table"),
             },
@@ -149,16 +154,14 @@ impl Catalog<'_> {
                 }
                 _ => usage("whole numbers: a start, a stop, and perhaps a step that is not 0"),
             },
-            "show_node_info" => match *values(DataType::Int64)?.as_slice() {
-                [Value::Int(id)] => {
-                    Ok(Source::report(node_info::of(self.0.history, id.try_into().ok())))
-                }
-                [Value::Null] => Ok(Source::report(node_info::of(self.0.history, None))),
-                _ => usage("a statement's id"),
-            },
+            name if watching::REPORTS.contains(&name) => {
+                Ok(Source::report(self.0.report(name, &values(DataType::Int64)?)?))
+            }
+            "show_conf" => Ok(Source::report(system::parameters(self.0))),
             "list_saved_queries" => {
                 let names = self.0.snapshot.definitions().filter(|(name, _)| {
                     **name == definitions::named(self.0, DefinitionKind::SavedQuery, &name.name)
+                        && self.0.knows(&Object::Defined((*name).clone()))
                 });
                 Ok(saved_queries(names.map(|(name, _)| name.name.as_str())))
             }

@@ -13,6 +13,7 @@ use super::statements::schemas::{self, PUBLIC};
 use super::syntax::{cast, draws, has_subquery, lone_call, substitute};
 use super::type_names::column_type;
 use super::{Binder, Command, intrinsics, names, parse, respell};
+use crate::access::{Object, Right};
 use crate::borrowed::library::LIBRARY;
 use crate::files::options::is_secret;
 use crate::plan::TableRef;
@@ -24,6 +25,8 @@ const MAX_DEPTH: usize = 64;
 const MAX_EXPANSION: usize = 100_000;
 
 const PIN: &str = "\n-- Its columns stand for ";
+/// A view's names are looked up as they were when it was made. The default path is not written.
+const PATH: &str = "\n-- Its search path is ";
 
 /// Functions and saved queries belong to the database, and are kept under its first schema.
 pub fn named(binder: Binder, kind: Kind, name: &str) -> DefinitionName {
@@ -67,7 +70,19 @@ pub fn text<'a>(binder: Binder<'a>, name: DefinitionName) -> Result<&'a str> {
 }
 
 pub fn view_text<'a>(binder: Binder<'a>, view: &TableRef) -> Result<&'a str> {
-    Ok(text(binder, view_name(view))?.split(PIN).next().unwrap_or_default())
+    let text = text(binder, view_name(view))?;
+    Ok([PATH, PIN].into_iter().fold(text, |text, mark| text.split(mark).next().unwrap_or_default()))
+}
+
+/// The text of a function or a saved query that the role may call.
+pub fn callable<'a>(binder: Binder<'a>, kind: Kind, name: &str) -> Result<&'a str> {
+    let name = named(binder, kind, name);
+    let text = text(binder, name.clone())?;
+    binder.authority.require(Right::Execute, &Object::Defined(name)).map(|()| text)
+}
+
+fn noted_path(text: &str) -> Option<Vec<String>> {
+    serde_json::from_str(text.rsplit_once(PATH)?.1.lines().next()?).ok()
 }
 
 pub fn drop_all(binder: Binder, names: Vec<DefinitionName>, if_exists: bool) -> Command {
@@ -92,15 +107,21 @@ pub fn create_view(
             "a view that is materialized or temporary, or has options,",
         ));
     }
+    // A dump of the database brings each view's note with it.
+    let noted = noted_path(sql);
+    let path = noted.as_deref().unwrap_or(binder.path);
+    let is_noted = noted.is_some() || path == [PUBLIC];
+    let note =
+        if is_noted { String::new() } else { format!("{PATH}{}", serde_json::Value::from(path)) };
     let binder =
-        Binder { defining: Some(name), database: schemas::split(&name.schema).0, ..binder };
+        Binder { defining: Some(name), database: schemas::split(&name.schema).0, path, ..binder };
     let (name, replaces) = (view_name(name), view.or_replace);
     if view.if_not_exists && binder.snapshot.definition(&name).is_some() {
         return Ok(Command::Change(Vec::new()));
     }
     let (plan, renamed) = view_plan(binder, view)?;
     binder.typed(plan, None)?;
-    define(binder, name, &format!("{sql}{}", pin(&renamed)), replaces)
+    define(binder, name, &format!("{sql}{note}{}", pin(&renamed)), replaces)
 }
 
 pub fn view(binder: Binder, name: &TableRef) -> Result<Option<LogicalPlan>> {
@@ -110,7 +131,10 @@ pub fn view(binder: Binder, name: &TableRef) -> Result<Option<LogicalPlan>> {
             Err(Error::invalid(format!("view \"{}\" would read itself", name.name)))
         }
         Some(ast::Statement::CreateView(view)) => {
-            let binder = Binder { database: schemas::split(&name.schema).0, ..deeper(binder)? };
+            let path = &text.and_then(noted_path).unwrap_or_else(|| vec![PUBLIC.to_owned()]);
+            let owner = binder.owner_of(name);
+            let binder = deeper(binder)?.as_role(&owner);
+            let binder = Binder { database: schemas::split(&name.schema).0, path, ..binder };
             let (plan, renamed) = view_plan(binder, view)?;
             let is_pinned = |text: &&str| !renamed.is_empty() && text.contains(PIN);
             if text.filter(is_pinned).is_some_and(|text| !text.ends_with(&pin(&renamed))) {
@@ -186,10 +210,9 @@ pub fn create_function(
 
 /// The body of the user's function `name` over these arguments, if there is such a function.
 pub fn expand_function(binder: Binder, name: &str, args: &[&mut Expr]) -> Result<Option<Expr>> {
-    match binder
-        .snapshot
-        .definition(&named(binder, Kind::Function, name))
-        .map(parse::statement)
+    let is_defined = binder.snapshot.definition(&named(binder, Kind::Function, name)).is_some();
+    match is_defined
+        .then(|| parse::statement(callable(binder, Kind::Function, name)?))
         .transpose()?
     {
         Some(ast::Statement::CreateFunction(function)) => {
@@ -302,7 +325,7 @@ fn body(written: Option<ast::CreateFunctionBody>) -> Result<Expr> {
 }
 
 pub fn saved_query<'a>(binder: Binder<'a>, name: &str) -> Result<&'a str> {
-    text(binder, named(binder, Kind::SavedQuery, name))
+    callable(binder, Kind::SavedQuery, name)
 }
 
 /// The command of `SELECT SAVE_QUERY(...)` and its kin, if that is what `query` is.

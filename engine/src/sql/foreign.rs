@@ -36,6 +36,7 @@ impl Binder<'_> {
         mut options: FileOptions,
         declared: Option<Vec<FileColumn>>,
     ) -> Result<Files> {
+        self.authority.require_superuser(super::permissions::FILE_ACCESS)?;
         options.samples_all |= self.samples_all;
         files::inspect(options, declared, self.cancellation)
     }

@@ -10,18 +10,21 @@ mod foreign;
 mod intrinsics;
 pub mod names;
 mod parse;
+mod permissions;
 pub mod postgres;
 mod refusals;
 mod relations;
 mod respell;
 mod rewrite;
 pub mod script;
+pub mod secrets;
 pub mod semantics;
 pub mod statements;
 mod syntax;
 mod system;
 mod tokens;
 mod type_names;
+pub mod watching;
 
 use std::path::PathBuf;
 
@@ -32,9 +35,11 @@ use datafusion::sql::sqlparser::ast;
 use hashbrown::HashSet;
 use penstock_storage::{Change, ColumnDef, Snapshot, TableId};
 
-use self::statements::{Alteration, Export, NewTable, Staged, Write};
+use self::statements::{Alteration, Control, Export, NewTable, Staged, Write};
+use self::watching::Intervention;
+use crate::access::Authority;
 use crate::exec::Cancellation;
-use crate::monitor::History;
+use crate::monitor::{Activity, Monitor};
 use crate::plan::files::Files;
 use crate::plan::{Plan, TableRef};
 use crate::table::Chore;
@@ -54,17 +59,11 @@ pub enum Command {
     Upkeep(TableId, Chore),
     BackUp(PathBuf),
     Check,
-    Begin {
-        is_read_only: bool,
-    },
-    Commit,
-    Rollback,
-    Set {
-        name: String,
-        value: String,
-    },
-    /// One setting, or all.
-    Show(Option<String>),
+    /// Changes that include those to roles or grants, and that the role has been found entitled to.
+    Administer(Vec<Change>),
+    Control(Control),
+    /// With its answer.
+    Intervene(Intervention, Plan),
 }
 
 impl Command {
@@ -75,7 +74,9 @@ impl Command {
             Command::Change(changes) => {
                 changes.iter().any(|it| matches!(it, Change::Replace { .. }))
             }
-            Command::Staged(_) | Command::Alter(_) | Command::Begin { .. } => true,
+            Command::Staged(_) | Command::Alter(_) | Command::Control(Control::Begin { .. }) => {
+                true
+            }
             _ => false,
         }
     }
@@ -85,10 +86,14 @@ impl Command {
 #[derive(Clone, Copy)]
 pub struct Binder<'a> {
     pub snapshot: &'a Snapshot,
-    pub history: &'a History,
+    pub monitor: &'a Monitor,
+    pub activity: &'a Activity,
+    pub authority: Authority<'a>,
     pub settings: &'a Settings,
     /// Where names without a database are: the connection's, or that of the view being bound.
     pub database: &'a str,
+    /// The schemas in which other names are looked for: the connection's, or the view's.
+    pub path: &'a [String],
     pub last_statement_id: Option<u64>,
     pub started_at: DateTime<Utc>,
     /// Without them a column is as wide as its type, and every subquery is joined the general way.
@@ -106,14 +111,42 @@ pub struct Binder<'a> {
     pub cancellation: &'a Cancellation,
 }
 
-impl Binder<'_> {
+impl<'a> Binder<'a> {
+    /// With the rights that the statement's role has in `snapshot`.
+    pub fn new(
+        snapshot: &'a Snapshot,
+        settings: &'a Settings,
+        monitor: &'a Monitor,
+        activity: &'a Activity,
+    ) -> Binder<'a> {
+        Binder {
+            snapshot,
+            monitor,
+            activity,
+            authority: Authority::new(&activity.client.user, snapshot),
+            settings,
+            database: &settings.database,
+            path: &settings.search_path,
+            last_statement_id: None,
+            started_at: activity.started_at,
+            rewrites: settings.rewrites,
+            depth: 0,
+            defining: None,
+            copied: None,
+            samples_all: false,
+            bare_names: None,
+            cancellation: &activity.cancellation,
+        }
+    }
+
     pub fn bind(self, sql: &str) -> Result<Command> {
-        match statements::bind(self, sql) {
+        let command = match statements::bind(self, sql) {
             Err(Error::UnknownColumn { .. }) => {
                 statements::bind(Binder { bare_names: Some(&parse::bare_names(sql)?), ..self }, sql)
             }
             bound => bound.map_err(|error| refusals::named(error, sql)),
-        }
+        }?;
+        self.authorize(&command).map(|()| command)
     }
 
     /// The plan of `SELECT * FROM table`.
@@ -153,6 +186,7 @@ impl Binder<'_> {
     fn typed(self, logical: LogicalPlan, target: Option<&Target>) -> Result<Plan> {
         let names: Vec<String> =
             logical.schema().fields().iter().map(|field| names::shown(field.name())).collect();
+        self.cancellation.check()?;
         let logical = rewrite::normalize(logical)?;
         // DataFusion makes better joins of the subqueries that it can handle. We can handle more.
         let joined = self.rewrites.then(|| rewrite::decorrelate(&logical)).flatten();

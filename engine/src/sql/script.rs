@@ -1,5 +1,7 @@
 //! Cutting a script into statements, as it arrives.
 
+use std::ops::Range;
+
 use datafusion::sql::sqlparser::dialect::PostgreSqlDialect;
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, Tokenizer};
 
@@ -23,27 +25,18 @@ impl Script {
         if !text.contains(';') {
             return Vec::new();
         }
-        // An error is an unfinished quote, or for the parser to report. The tokens before it stand.
-        let mut tokens = Vec::new();
-        let mut tokenizer = Tokenizer::new(&PostgreSqlDialect {}, &self.pending);
-        tokenizer.tokenize_with_location_into_buf(&mut tokens).ok();
-
-        let mut offsets = located_offsets(&self.pending);
-        let mut offset_of =
-            |wanted: Location| offsets.find(|(at, _)| *at == wanted).map(|(_, at)| at);
         let (mut statements, mut start, mut consumed) = (Vec::new(), None, 0);
-        for token in &tokens {
-            match token.token {
+        for (token, span) in spanned_tokens(&self.pending) {
+            match token {
                 Token::Whitespace(_) => {}
-                Token::SemiColon if let Some(end) = offset_of(token.span.start) => {
-                    statements
-                        .extend(start.take().map(|start| self.pending[start..end].to_owned()));
-                    consumed = end + 1;
+                Token::SemiColon => {
+                    let text = |start| self.pending[start..span.start].to_owned();
+                    statements.extend(start.take().map(text));
+                    consumed = span.end;
                 }
-                _ => start = start.or_else(|| offset_of(token.span.start)),
+                _ => start = start.or(Some(span.start)),
             }
         }
-        drop(offsets);
         self.pending.drain(..consumed);
         statements
     }
@@ -59,6 +52,18 @@ impl Script {
     pub fn finish(self) -> Option<String> {
         self.is_open().then(|| self.pending.trim().to_owned())
     }
+}
+
+/// The tokens with their bytes. They end early at an unfinished quote, which is for the parser to report.
+pub fn spanned_tokens(text: &str) -> Vec<(Token, Range<usize>)> {
+    let mut tokens = Vec::new();
+    Tokenizer::new(&PostgreSqlDialect {}, text).tokenize_with_location_into_buf(&mut tokens).ok();
+    let (mut offsets, mut start) = (located_offsets(text), 0);
+    let spanned = tokens.into_iter().map(|token| {
+        let end = offsets.find(|(at, _)| *at >= token.span.end).map_or(text.len(), |(_, at)| at);
+        (token.token, std::mem::replace(&mut start, end)..end)
+    });
+    spanned.collect()
 }
 
 /// Each character's byte offset, with its place as the tokenizer counts it.

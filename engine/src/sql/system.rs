@@ -10,9 +10,11 @@ use penstock_storage::{
 use super::foreign::ForeignTable;
 use super::statements::schemas::{self, split};
 use super::{Binder, parse};
-use crate::monitor::{Report, node_info};
+use crate::access::{self, Grant, Object, Right};
+use crate::monitor::Report;
 use crate::plan::files::FileFormat;
 use crate::plan::{TableRef, Value, types};
+use crate::settings::Setting;
 use crate::table::{KeyKind, Options};
 use crate::{Result, Settings};
 
@@ -59,8 +61,8 @@ struct Lister<'a> {
 
 pub fn table(binder: Binder, name: &TableRef) -> Result<Option<Report>> {
     let list = match (name.schema.as_str(), name.name.as_str()) {
-        ("information_schema", "node_info") => {
-            return Ok(Some(node_info::everything(binder.history)));
+        ("information_schema", name) if let Some(report) = binder.watching_table(name) => {
+            return Ok(Some(report));
         }
         ("information_schema", _) => Lister::standard,
         ("sqream_catalog", _) => Lister::sqream,
@@ -69,7 +71,8 @@ pub fn table(binder: Binder, name: &TableRef) -> Result<Option<Report>> {
     let here = binder
         .snapshot
         .tables()
-        .filter(|table| table.is_temporary() || split(&table.schema).0 == binder.database);
+        .filter(|table| table.is_temporary() || split(&table.schema).0 == binder.database)
+        .filter(|table| binder.sees(&TableRef::of(table)));
     let tables = here.map(|table| {
         Ok(Listed { table, schema: text(split(&table.schema).1), options: Options::of(table)? })
     });
@@ -79,16 +82,33 @@ pub fn table(binder: Binder, name: &TableRef) -> Result<Option<Report>> {
     )
 }
 
+pub fn parameters(binder: Binder) -> Report {
+    let defaults = Settings::default();
+    let row = |it: &Setting| {
+        let scope = format!("{:?}", it.scope).to_lowercase();
+        vec![
+            text(it.name),
+            text((it.get)(binder.settings)),
+            text((it.get)(&defaults)),
+            text(scope),
+            text(it.expected),
+        ]
+    };
+    report("flag_name value default_value scope description", Setting::all().map(row))
+}
+
 impl<'a> Lister<'a> {
     fn defined(
         &self,
         kind: DefinitionKind,
     ) -> impl Iterator<Item = (usize, (&'a DefinitionName, &'a String))> {
-        let database = self.binder.database;
-        let all = self.binder.snapshot.definitions();
-        (1..).zip(
-            all.filter(move |(name, _)| name.kind == kind && split(&name.schema).0 == database),
-        )
+        let binder = self.binder;
+        let all = binder.snapshot.definitions();
+        let here = all
+            .filter(move |(name, _)| name.kind == kind && split(&name.schema).0 == binder.database);
+        (1..)
+            .zip(here)
+            .filter(move |(_, (name, _))| binder.knows(&Object::Defined((*name).clone())))
     }
 
     fn schemas(&self) -> impl Iterator<Item = &'a str> {
@@ -107,7 +127,11 @@ impl<'a> Lister<'a> {
         &self,
         rest: impl Fn(&Arc<Chunk>, &ColumnDef) -> Result<Row>,
     ) -> Result<Vec<Row>> {
-        let of_column = self.columns().flat_map(|(it, place, column)| {
+        // A chunk's least and greatest values are data.
+        let readable = self
+            .columns()
+            .filter(|(it, ..)| self.binder.require_on(Right::Select, it.table).is_ok());
+        let of_column = readable.flat_map(|(it, place, column)| {
             it.table.chunks().map(move |chunk| (it, place, column, chunk))
         });
         let start =
@@ -219,11 +243,22 @@ impl<'a> Lister<'a> {
                 "database_name #function_id function_name",
                 self.defined(DefinitionKind::Function).map(|(id, (name, _))| vec![database(), number(id), text(&name.name)]),
             ),
-            "parameters" => {
-                let defaults = Settings::default();
-                let both = self.binder.settings.iter().zip(defaults.iter()).zip(Settings::expectations());
-                let row = |(((name, value), (_, default)), expected)| vec![text(name), text(value), text(default), text("session"), text(expected)];
-                report("flag_name value default_value scope description", both.map(row))
+            "parameters" => parameters(self.binder),
+            "roles" => report(
+                "#role_id name ?superuser ?login ?has_password",
+                (1..).zip(access::roles(self.binder.snapshot)).map(|(id, (name, role))| {
+                    let flags = [role.is_superuser, role.can_log_in, role.has_password].map(Value::Bool);
+                    [vec![number(id), text(name)], flags.into()].concat()
+                }),
+            ),
+            "permissions" => {
+                let Binder { snapshot, authority, .. } = self.binder;
+                let own = access::with_groups(snapshot, authority.role);
+                let shown = access::grants(snapshot).filter(|it| own.contains(&it.2) || authority.has_any(&[], &it.0));
+                report("role_name permission object_type object_name", shown.map(|Grant(object, right, role)| {
+                    let (kind, name) = object.described(snapshot);
+                    vec![text(role), text(right.name()), text(kind), text(name)]
+                }))
             }
             _ => return Ok(None),
         }))

@@ -15,6 +15,24 @@ pub enum DefinitionKind {
     Schema,
     /// Shares its names with the tables.
     ForeignTable,
+    Role,
+    Grant,
+    Setting,
+}
+
+impl DefinitionKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            DefinitionKind::View => "view",
+            DefinitionKind::Function => "function",
+            DefinitionKind::SavedQuery => "saved query",
+            DefinitionKind::Schema => "schema",
+            DefinitionKind::ForeignTable => "foreign table",
+            DefinitionKind::Role => "role",
+            DefinitionKind::Grant => "grant",
+            DefinitionKind::Setting => "setting",
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -26,13 +44,6 @@ pub struct DefinitionName {
 
 impl fmt::Display for DefinitionName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let kind = match self.kind {
-            DefinitionKind::View => "view",
-            DefinitionKind::Function => "function",
-            DefinitionKind::SavedQuery => "saved query",
-            DefinitionKind::Schema => "schema",
-            DefinitionKind::ForeignTable => "foreign table",
-        };
-        write!(f, "{kind} \"{}\"", self.name)
+        write!(f, "{} \"{}\"", self.kind.name(), self.name)
     }
 }

@@ -112,6 +112,16 @@ impl Snapshot {
         self.definitions.iter()
     }
 
+    /// Those of one kind and schema whose names start with that of `start`, in order.
+    pub fn definitions_starting(
+        &self,
+        start: DefinitionName,
+    ) -> impl Iterator<Item = (&DefinitionName, &String)> {
+        self.definitions.range(start.clone()..).take_while(move |(it, _)| {
+            it.kind == start.kind && it.schema == start.schema && it.name.starts_with(&start.name)
+        })
+    }
+
     fn define(&mut self, name: DefinitionName, text: String) -> Result<(), Error> {
         if RELATIONS.contains(&name.kind) {
             self.check_free(&name.schema, &name.name)?;

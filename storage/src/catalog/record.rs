@@ -34,7 +34,7 @@ pub(crate) enum Record {
 /// A [`super::Change`] with its ids settled. `C` is a chunk, live or as stored.
 ///
 /// A variant's position is its stored tag: add new ones at the end.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Edit<C> {
     CreateTable { table: TableId, schema: String, name: String, columns: Vec<ColumnDef> },
     DropTable { table: TableId },

@@ -97,10 +97,13 @@ fn write_golden() {
     store.commit(vec![append, dropped, create("empty", vec![])]).unwrap();
     store.commit(vec![define(Function, "new"), define(SavedQuery, "late")]).unwrap();
     change(&store, "logged");
+    store.commit(NEW_IN_3.map(|kind| define(kind, kind.name())).into()).unwrap();
     store.reserve_statement_ids(100).unwrap();
     fs::remove_file(folder.join("penstock.lock")).unwrap();
 }
 
+const NEW_IN_3: [DefinitionKind; 3] =
+    [DefinitionKind::Role, DefinitionKind::Grant, DefinitionKind::Setting];
 const ADDED: ColumnId = ColumnId(1);
 
 /// A table in a schema of the same name, with every edit and a filter.

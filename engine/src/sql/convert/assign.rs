@@ -64,6 +64,15 @@ pub fn default_value(
     Ok(Some(arrays::scalar(&data, 0)))
 }
 
+/// The value of an argument that must be known before the statement runs.
+pub fn argument_value(
+    binder: Binder,
+    written: &ast::Expr,
+    to: &datafusion::arrow::datatypes::DataType,
+) -> Result<Value> {
+    super::constant_of(binder, &default(binder, written)?, to)
+}
+
 fn default(binder: Binder, written: &ast::Expr) -> Result<logical::Expr> {
     let mut written = written.clone();
     respell::respell(binder, &mut written)?;

@@ -19,7 +19,7 @@ use datafusion::common::DFSchema;
 use datafusion::logical_expr::{self as logical, LogicalPlan, MaterializedCtePlan};
 use hashbrown::HashMap;
 
-pub(super) use assign::{default_value, inserted_values};
+pub(super) use assign::{argument_value, default_value, inserted_values};
 pub use expr::literal;
 pub use reduce::MAX_GROUPING_SETS;
 

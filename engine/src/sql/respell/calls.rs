@@ -5,12 +5,15 @@ use std::ops::ControlFlow;
 use datafusion::sql::sqlparser::ast::{self, Expr, FunctionArg, FunctionArgExpr};
 
 use crate::borrowed::library::LIBRARY;
+use crate::settings::POSTGRES_VERSION;
 use crate::sql::intrinsics::ANY_AVERAGE;
 use crate::sql::semantics::calendar::Unit;
-use crate::sql::statements::schemas::PUBLIC;
-use crate::sql::syntax::{arguments, call, cast, labelled, name_of, number, take, text, timestamp};
+use crate::sql::statements::schemas::split;
+use crate::sql::syntax::{
+    arguments, call, cast, labelled, name_of, number, take, text, text_of, timestamp,
+};
 use crate::sql::{Binder, definitions, names};
-use crate::{Error, Result};
+use crate::{Error, Result, VERSION};
 
 const SYNONYMS: [(&str, &str); 9] = [
     ("curdate", "current_date"),
@@ -95,7 +98,19 @@ pub fn respelled(binder: Binder, function: &mut ast::Function) -> Result<Option<
         ("age", [since]) => Some(call("age", vec![call("current_date", Vec::new()), take(since)])),
         ("gen_random_uuid", []) => Some(cast(call("uuid", Vec::new()), ast::DataType::Uuid)),
         ("current_database" | "current_catalog", []) => Some(text(binder.database)),
-        ("current_schema", []) => Some(text(PUBLIC)),
+        ("current_schema", []) => {
+            let first = binder.search_path().first().map(|key| text(split(key).1));
+            Some(first.unwrap_or(cast(Expr::value(ast::Value::Null), ast::DataType::Text)))
+        }
+        ("current_user" | "session_user" | "user", []) => Some(text(binder.user())),
+        ("pg_backend_pid" | "connection_id", []) => Some(number(binder.activity.client.id)),
+        // Clients read the release from its start.
+        ("version", []) => {
+            Some(text(&format!("PostgreSQL {POSTGRES_VERSION} (Penstock {VERSION})")))
+        }
+        ("current_setting", [name]) if let Some(name) = text_of(name) => {
+            Some(text(&binder.settings.get(&name)?.1))
+        }
         ("last_statement_id", []) => {
             let id = binder.last_statement_id.map_or(Expr::value(ast::Value::Null), number);
             Some(cast(id, ast::DataType::BigInt(None)))

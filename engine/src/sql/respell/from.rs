@@ -7,7 +7,7 @@ use datafusion::sql::sqlparser::ast::{self, Expr, FunctionArg, FunctionArgExpr, 
 use super::Respell;
 use crate::sql::semantics::builtins::UNTYPED;
 use crate::sql::syntax::{alias, argument, call, fill, lone_call, quoted, take, text_of};
-use crate::sql::{definitions, foreign, names, parse};
+use crate::sql::{definitions, foreign, names, parse, watching};
 use crate::{Error, Result};
 
 /// A chain of CTEs that each read the last twice doubles at every link.
@@ -190,7 +190,8 @@ pub fn join_before_lateral(select: &mut ast::Select) {
 /// A utility that returns a table is called as if it were a value.
 pub fn read_utility(select: &mut ast::Select) {
     if let Some((name, args)) = lone_call(select)
-        && ["show_node_info", "list_saved_queries", "show_saved_query"].contains(&name.as_str())
+        && (watching::REPORTS.contains(&name.as_str())
+            || ["show_conf", "list_saved_queries", "show_saved_query"].contains(&name.as_str()))
     {
         let relation = TableFactor::Function {
             lateral: false,

@@ -6,6 +6,7 @@ use penstock_storage::{Change, ColumnDef, Scalar, Shape, Table};
 
 use super::draft::{Draft, named_twice};
 use super::reader::Reader;
+use crate::access::Right;
 use crate::plan::TableRef;
 use crate::sql::{Binder, Command, convert, foreign};
 use crate::table::{self, KeyKind, Options};
@@ -28,6 +29,7 @@ fn altered(binder: Binder, table: &Arc<Table>, draft: Draft) -> Result<Command> 
 pub fn alter_table(binder: Binder, reader: &mut Reader) -> Result<Command> {
     let if_exists = reader.eat("IF EXISTS");
     let name = binder.table_ref(&reader.table_name()?);
+    binder.require(Right::Own, &name)?;
     if foreign::find(binder, &name)?.is_some() {
         return Err(Error::unsupported(
             "ALTER of a foreign table (write CREATE OR REPLACE FOREIGN TABLE)",
@@ -193,6 +195,7 @@ pub fn create_index(binder: Binder, reader: &mut Reader, is_unique: bool) -> Res
     let name = (!reader.sees("ON")).then(|| reader.name()).transpose()?;
     reader.expect("ON")?;
     let table = table::find(binder.snapshot, &binder.table_ref(&reader.table_name()?))?;
+    binder.require_on(Right::Own, table)?;
     let methods = ["USING BTREE", "USING HASH", "USING BRIN", "USING BLOOM"];
     let (_, columns, _) =
         (reader.eat_any(&methods), reader.column_names()?, reader.eat_any(&methods));

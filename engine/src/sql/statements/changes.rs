@@ -9,6 +9,7 @@ use penstock_storage::{ColumnDef, ColumnId, ColumnType, Table};
 use super::draft::column_positions;
 use super::merge;
 use super::schemas::SYSTEM_SCHEMAS;
+use crate::access::Right;
 use crate::plan::Plan;
 use crate::sql::catalog::{ROW_ID, WITH_ROW_IDS};
 use crate::sql::names::identifier;
@@ -48,6 +49,7 @@ impl Subject {
         with: Option<ast::With>,
     ) -> Result<Subject> {
         let name = binder.table_ref(&object_name_to_table_reference(name, true)?);
+        binder.require_sight(&name)?;
         let table = binder.stored_table(&name)?.clone();
         Ok(Subject { alias: alias.unwrap_or_else(|| syntax::quoted(&table.name)), table, with })
     }
@@ -86,6 +88,7 @@ impl Subject {
         columns: &[ast::ObjectName],
         mut query: Box<ast::Query>,
     ) -> Result<Step> {
+        binder.require_on(Right::Insert, &self.table)?;
         let positions = self.positions(columns)?;
         if self.with.is_some() {
             query = syntax::select_all(syntax::derived(
@@ -110,6 +113,10 @@ impl Subject {
         others: Vec<ast::TableWithJoins>,
         condition: Option<Expr>,
     ) -> Result<Step> {
+        binder.require_on(
+            if assignments.is_some() { Right::Update } else { Right::Delete },
+            &self.table,
+        )?;
         let mut columns =
             if assignments.is_some() { self.table.columns.clone() } else { Vec::new() };
         let mut values: Vec<Expr> =

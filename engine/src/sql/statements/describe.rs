@@ -28,6 +28,7 @@ pub fn describe(binder: Binder, reader: &mut Reader) -> Result<Command> {
         planned(binder.query(reader.parse(Parser::parse_query)?, None)?)
     } else if matches!(reader.peek(0), Token::Word(_)) && *reader.peek(1) != Token::LParen {
         let name = binder.table_ref(&reader.table_name()?);
+        binder.require_sight(&name)?;
         match (binder.snapshot.table(&name.schema, &name.name), foreign::find(binder, &name)?) {
             (Some(table), _) => defined(&table.columns),
             (_, Some(table)) if !table.columns.is_empty() => defined(&table.columns),

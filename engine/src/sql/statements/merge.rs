@@ -25,6 +25,8 @@ pub const EXCERPT: &str = "\0excerpt";
 pub type Later<T> = Box<dyn FnOnce(Binder) -> Result<T> + Send + Sync>;
 
 pub struct Staged {
+    /// The table that is changed in the end.
+    pub target: penstock_storage::TableId,
     pub shape: Shape,
     pub step: Step,
     /// The table whose identity columns number the rows.
@@ -92,10 +94,10 @@ pub fn merge(binder: Binder, merge: ast::Merge, with: Option<ast::With>) -> Resu
     let plan = binder.query(query, None)?;
     let columns = plan.columns.iter().map(|column| (column.name.as_str(), &column.data_type));
     let shape = tables::for_columns(binder, excerpt(), columns)?.shape;
-    let source = syntax::table(&excerpt(), Some(alias));
+    let (source, target) = (syntax::table(&excerpt(), Some(alias)), subject.table.id);
     let then = Box::new(move |binder: Binder| steps(binder, subject, &source, &on, &clauses));
     let step = Step { plan, adds: true, removes: false };
-    Ok(Command::Staged(Staged { shape, step, numbered_by: None, sieve: None, then }))
+    Ok(Command::Staged(Staged { target, shape, step, numbered_by: None, sieve: None, then }))
 }
 
 fn steps(
@@ -186,9 +188,10 @@ pub fn on_conflict(subject: Subject, step: Step, conflict: ast::OnConflict) -> R
         let subject = subject.clone();
         Box::new(move |binder: Binder| sieve(binder, &subject, &keys)) as Later<Plan>
     });
+    let target = subject.table.id;
     let then =
         Box::new(move |binder: Binder| resolution(binder, subject, keys.first(), &conflict.action));
-    Ok(Command::Staged(Staged { shape, step, numbered_by, sieve, then }))
+    Ok(Command::Staged(Staged { target, shape, step, numbered_by, sieve, then }))
 }
 
 /// The names of the columns of each key that ON CONFLICT means.

@@ -2,14 +2,18 @@
 
 mod alter;
 mod changes;
+mod control;
 mod copy;
 mod describe;
 mod draft;
+mod grants;
 mod merge;
 pub mod options;
 mod reader;
+pub mod roles;
 pub mod schemas;
 mod tables;
+mod tag;
 mod utilities;
 mod written;
 
@@ -22,17 +26,19 @@ use penstock_storage::{Change, DefinitionKind};
 
 pub use alter::Alteration;
 pub use changes::{Step, Write, is_default};
+pub use control::{Assignment, Control, Reach};
 pub use copy::Export;
 pub use merge::{EXCERPT, Staged};
 pub use reader::{Reader, quoted};
 pub use tables::NewTable;
 
-use super::{Binder, Command, definitions, foreign, parse};
+use super::{Binder, Command, definitions, foreign, parse, watching};
 use crate::plan::TableRef;
 use crate::{Error, Result, table};
 
 pub(super) fn bind(binder: Binder, sql: &str) -> Result<Command> {
     let mut reader = Reader::new(sql)?;
+    binder.activity.tag.get_or_init(|| tag::of(&reader));
     match ours(binder, &mut reader)? {
         Some(command) => Ok(command),
         None => {
@@ -43,7 +49,19 @@ pub(super) fn bind(binder: Binder, sql: &str) -> Result<Command> {
 
 /// The statements that [`Reader`] reads. For any other it leaves the reader at the start.
 fn ours(binder: Binder, reader: &mut Reader) -> Result<Option<Command>> {
+    if let Some(start) = reader.eat_any(&control::STARTS) {
+        return control::bind(binder, reader, start).map(Some);
+    }
     let starts = [
+        "CREATE ROLE",
+        "CREATE USER",
+        "ALTER ROLE",
+        "ALTER USER",
+        "DROP ROLE",
+        "DROP USER",
+        "REASSIGN OWNED BY",
+        "GRANT",
+        "REVOKE",
         "CREATE OR REPLACE",
         "CREATE SCHEMA",
         "CREATE DATABASE",
@@ -61,13 +79,7 @@ fn ours(binder: Binder, reader: &mut Reader) -> Result<Option<Command>> {
         "DESCRIBE",
         "DESC",
         "TRUNCATE",
-        "USE",
-        "BEGIN",
-        "START TRANSACTION",
-        "COMMIT",
-        "END",
-        "ROLLBACK",
-        "ABORT",
+        "SHOW",
     ];
     let Some(start) = reader.eat_any(&starts) else { return Ok(None) };
     Ok(Some(match start {
@@ -105,39 +117,13 @@ fn ours(binder: Binder, reader: &mut Reader) -> Result<Option<Command>> {
         "DROP INDEX" => alter::drop_index(binder, reader)?,
         "ALTER TABLE" => alter::alter_table(binder, reader)?,
         "TRUNCATE" => tables::truncate(binder, reader)?,
-        "USE" => {
-            let (value, ()) = (reader.name()?, reader.end()?);
-            Command::Set { name: "database".to_owned(), value }
-        }
-        _ => transaction(reader, start)?,
+        "CREATE ROLE" | "CREATE USER" => roles::create(binder, reader, start == "CREATE USER")?,
+        "ALTER ROLE" | "ALTER USER" => roles::alter(binder, reader)?,
+        "DROP ROLE" | "DROP USER" => roles::drop(binder, reader)?,
+        "REASSIGN OWNED BY" => roles::reassign(binder, reader)?,
+        "GRANT" | "REVOKE" => grants::bind(binder, reader, start == "GRANT")?,
+        _ => control::show(binder, reader)?,
     }))
-}
-
-fn transaction(reader: &mut Reader, start: &str) -> Result<Command> {
-    reader.eat_any(&["TRANSACTION", "WORK"]);
-    let command = match start {
-        "COMMIT" | "END" => Command::Commit,
-        _ if reader.sees("TO") => return Err(Error::unsupported("a savepoint")),
-        "ROLLBACK" | "ABORT" => Command::Rollback,
-        _ => {
-            // Snapshot isolation gives all that the weaker levels promise.
-            let modes = [
-                "READ ONLY",
-                "READ WRITE",
-                ",",
-                "ISOLATION LEVEL READ UNCOMMITTED",
-                "ISOLATION LEVEL READ COMMITTED",
-                "ISOLATION LEVEL REPEATABLE READ",
-                "ISOLATION LEVEL SNAPSHOT",
-            ];
-            let modes: Vec<&str> = std::iter::from_fn(|| reader.eat_any(&modes)).collect();
-            if reader.sees("ISOLATION LEVEL SERIALIZABLE") {
-                return Err(Error::unsupported("the isolation level SERIALIZABLE"));
-            }
-            Command::Begin { is_read_only: modes.contains(&"READ ONLY") }
-        }
-    };
-    reader.end().map(|()| command)
 }
 
 /// The statements that the parser reads.
@@ -155,6 +141,7 @@ fn theirs(
             | SetExpr::Merge(change) => theirs(binder, change, query.with, sql),
             _ => match definitions::saved_query_utility(binder, &query)?
                 .or(utilities::bind(binder, &query)?)
+                .or(watching::intervention(binder, &query)?)
             {
                 Some(command) => Ok(command),
                 None => Ok(Command::Query(binder.query(query, None)?)),
@@ -188,7 +175,7 @@ fn theirs(
         ast::Statement::Drop { object_type: ast::ObjectType::View, if_exists, names, .. } => {
             let view = |name| {
                 Ok(definitions::view_name(
-                    &binder.full_name(&object_name_to_table_reference(name, true)?),
+                    &binder.table_ref(&object_name_to_table_reference(name, true)?),
                 ))
             };
             Ok(definitions::drop_all(
@@ -214,23 +201,6 @@ fn theirs(
                 drop.if_exists,
             ))
         }
-        ast::Statement::Set(ast::Set::SingleAssignment {
-            scope: None,
-            ref variable,
-            ref values,
-            ..
-        }) if let [value] = values.as_slice() => {
-            let value = match value {
-                ast::Expr::Identifier(word) => word.value.clone(),
-                ast::Expr::Value(quoted) if let Some(text) = quoted.clone().into_string() => text,
-                other => other.to_string(),
-            };
-            Ok(Command::Set { name: variable.to_string(), value })
-        }
-        ast::Statement::ShowVariable { ref variable } if let [name] = variable.as_slice() => {
-            let is_all = name.value.eq_ignore_ascii_case("all");
-            Ok(Command::Show((!is_all).then(|| name.value.clone())))
-        }
         other => {
             let text = other.to_string();
             let is_keyword = |word: &&str| word.bytes().all(|byte| byte.is_ascii_uppercase());
@@ -246,11 +216,12 @@ fn table_name(binder: Binder, name: ast::ObjectName) -> Result<TableRef> {
 
 impl Binder<'_> {
     /// A table for rows of that schema. Its name is as SQL writes it: `sales` or `public."Sales"`.
-    pub fn new_table(self, written: &str, schema: &Schema) -> Result<NewTable> {
+    pub fn new_table(self, written: &str, schema: &Schema) -> Result<Command> {
         let name =
             self.full_name(&object_name_to_table_reference(parse::object_name(written)?, true)?);
         let columns =
             schema.fields().iter().map(|field| (field.name().as_str(), field.data_type()));
-        tables::for_columns(self, name, columns)
+        let command = Command::CreateTable(tables::for_columns(self, name, columns)?);
+        self.authorize(&command).map(|()| command)
     }
 }

@@ -10,13 +10,12 @@ pub type Given = Vec<(String, String)>;
 
 /// A text, a number or a word.
 pub fn value(reader: &mut Reader) -> Result<String> {
+    if let Some(text) = reader.text() {
+        return Ok(text);
+    }
     let sign = if reader.eat("-") { "-" } else { "" };
     let value = match reader.peek(0) {
-        Token::SingleQuotedString(text)
-        | Token::EscapedStringLiteral(text)
-        | Token::UnicodeStringLiteral(text)
-        | Token::Number(text, _) => text.clone(),
-        Token::DollarQuotedString(text) => text.value.clone(),
+        Token::Number(digits, _) => digits.clone(),
         Token::Word(word) => word.value.clone(),
         Token::Mul => "*".to_owned(),
         Token::LParen => return Err(Error::unsupported("a list of columns as an option's value")),

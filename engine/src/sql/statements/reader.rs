@@ -88,6 +88,19 @@ impl Reader {
             .inspect(|_| self.0.advance_token())
     }
 
+    /// Passes over a quoted text, if one comes next.
+    pub fn text(&mut self) -> Option<String> {
+        let text = match self.peek(0) {
+            Token::SingleQuotedString(text)
+            | Token::EscapedStringLiteral(text)
+            | Token::UnicodeStringLiteral(text) => text.clone(),
+            Token::DollarQuotedString(text) => text.value.clone(),
+            _ => return None,
+        };
+        self.0.advance_token();
+        Some(text)
+    }
+
     /// Passes over a token, and returns whether there was one.
     pub fn skip(&mut self) -> bool {
         self.0.next_token().token != Token::EOF

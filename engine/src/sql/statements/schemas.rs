@@ -7,6 +7,7 @@ use datafusion::common::TableReference;
 use penstock_storage::{Change, DefinitionKind, DefinitionName, Shape, Snapshot, TEMPORARY_SCHEMA};
 
 use super::reader::Reader;
+use crate::access::{self, Grant, Object, Right};
 use crate::plan::TableRef;
 use crate::sql::{Binder, Command};
 use crate::{Error, Result};
@@ -40,20 +41,40 @@ impl Binder<'_> {
         }
     }
 
+    /// The stored names of the schemas on the search path that exist and that the role may use.
+    pub(in crate::sql) fn search_path(self) -> Vec<String> {
+        let key = |name: &String| {
+            self.schema_key(None, if name == "$user" { self.authority.role } else { name })
+        };
+        let exists =
+            |key: &String| key == PUBLIC || self.snapshot.definition(&definition(key)).is_some();
+        self.path
+            .iter()
+            .map(key)
+            .filter(|key| exists(key) && self.authority.require_entry(key).is_ok())
+            .collect()
+    }
+
     /// Where something of that name would be made.
     pub(in crate::sql) fn full_name(self, name: &TableReference) -> TableRef {
-        let schema = self.schema_key(name.catalog(), name.schema().unwrap_or(PUBLIC));
+        let schema = match name.schema() {
+            Some(schema) => self.schema_key(name.catalog(), schema),
+            // If none on the path exists, the error will name the first.
+            None => self.search_path().into_iter().next().unwrap_or_else(|| {
+                self.schema_key(None, self.path.first().map_or("", String::as_str))
+            }),
+        };
         TableRef { schema, name: name.table().to_owned() }
     }
 
     /// What the name refers to. A temporary table hides others, except from a view.
     pub(in crate::sql) fn table_ref(self, name: &TableReference) -> TableRef {
-        let may_be_temporary =
-            name.schema().is_none() && self.depth == 0 && self.defining.is_none();
-        match self.snapshot.table(TEMPORARY_SCHEMA, name.table()) {
-            Some(table) if may_be_temporary => TableRef::of(table),
-            _ => self.full_name(name),
-        }
+        let TableReference::Bare { table } = name else { return self.full_name(name) };
+        let temporary =
+            (self.depth == 0 && self.defining.is_none()).then(|| TEMPORARY_SCHEMA.to_owned());
+        let schemas = temporary.into_iter().chain(self.search_path());
+        let mut candidates = schemas.map(|schema| TableRef { schema, name: table.to_string() });
+        candidates.find(|it| self.relation(it).is_some()).unwrap_or_else(|| self.full_name(name))
     }
 
     /// What keeps a schema from being dropped while something is put in it.
@@ -148,7 +169,16 @@ pub fn rename(binder: Binder, reader: &mut Reader) -> Result<Command> {
     reader.end()?;
     let (old, new) = (changeable(binder, &old)?, changeable(binder, &new)?);
     binder.check_schema(&old)?;
+    binder.authority.require(Right::Own, &Object::Schema(old.clone()))?;
+    binder.authority.require(Right::Create, &Object::Database(binder.database.to_owned()))?;
+    let regranted = |old: Object, new: Object| {
+        let stale = access::grants_on(binder.snapshot, &new).map(|grant| grant.take());
+        let moved = access::grants_on(binder.snapshot, &old)
+            .flat_map(|grant| [grant.take(), Grant(new.clone(), grant.1, grant.2).give()]);
+        stale.chain(moved).collect::<Vec<_>>()
+    };
     let mut changes = vec![define(&new)];
+    changes.extend(regranted(Object::Schema(old.clone()), Object::Schema(new.clone())));
     for table in binder.snapshot.tables().filter(|table| table.schema == old) {
         changes.push(Change::Redefine {
             table: table.id,
@@ -157,11 +187,12 @@ pub fn rename(binder: Binder, reader: &mut Reader) -> Result<Command> {
     }
     for (name, text) in binder.snapshot.definitions().filter(|(name, _)| name.schema == old) {
         let moved = DefinitionName { schema: new.clone(), ..name.clone() };
+        changes.extend(regranted(Object::Defined(name.clone()), Object::Defined(moved.clone())));
         changes.push(Change::Undefine { name: name.clone() });
         changes.push(Change::Define { name: moved, text: text.clone(), replaces: false });
     }
     changes.push(Change::Undefine { name: definition(&old) });
-    Ok(Command::Change(changes))
+    Ok(Command::Administer(changes))
 }
 
 fn changeable(binder: Binder, schema: &str) -> Result<String> {

@@ -118,6 +118,7 @@ pub fn for_columns<'a>(
 /// What follows LIKE. Keys and clustering are not copied.
 fn copy_columns(binder: Binder, reader: &mut Reader, draft: &mut Draft) -> Result<()> {
     let name = binder.table_ref(&reader.table_name()?);
+    binder.require_sight(&name)?;
     reader.eat_any(&["INCLUDE PERMISSIONS", "INCLUDING DEFAULTS"]);
     let Some(source) = binder.snapshot.table(&name.schema, &name.name) else {
         let plan = binder.all_rows(&name)?;

@@ -56,7 +56,10 @@ pub fn bind(binder: Binder, query: &ast::Query) -> Result<Option<Command>> {
             || definitions::view_text(binder, &as_written).is_ok();
         if is_known { as_written } else { lowered }
     };
-    let written = |name: &str| super::table_name(binder, crate::sql::parse::object_name(name)?);
+    let written = |name: &str| {
+        let name = super::table_name(binder, crate::sql::parse::object_name(name)?)?;
+        binder.require_sight(&name).map(|()| name)
+    };
     let answer = |data_type, value| {
         Command::Query(Plan::of_rows([(name.as_str(), &data_type)], vec![vec![value]]))
     };
@@ -79,10 +82,9 @@ pub fn bind(binder: Binder, query: &ast::Query) -> Result<Option<Command>> {
             }
         }
         ("get_view_ddl", [view]) => ddl(definitions::view_text(binder, &written(view)?)?),
-        ("get_function_ddl", [function]) => ddl(definitions::text(
-            binder,
-            definitions::named(binder, DefinitionKind::Function, &function.to_lowercase()),
-        )?),
+        ("get_function_ddl", [function]) => {
+            ddl(definitions::callable(binder, DefinitionKind::Function, &function.to_lowercase())?)
+        }
         ("dump_database_ddl", []) => ddl(&dump(binder)?),
         ("recompile_view", [view]) => {
             let view = written(view)?;
@@ -92,10 +94,11 @@ pub fn bind(binder: Binder, query: &ast::Query) -> Result<Option<Command>> {
         }
         ("is_table_exists", [schema, table]) => {
             let table = within(schema, table);
-            is_so(binder.stored_table(&table).is_ok() || foreign::find(binder, &table)?.is_some())
+            is_so(binder.sees(&table) && definitions::view_text(binder, &table).is_err())
         }
         ("is_view_exists", [schema, view]) => {
-            is_so(definitions::view_text(binder, &within(schema, view)).is_ok())
+            let view = within(schema, view);
+            is_so(binder.sees(&view) && definitions::view_text(binder, &view).is_ok())
         }
         ("swap_table_names", [schema, first, second]) => {
             let (first, second) = (
@@ -126,6 +129,7 @@ pub fn bind(binder: Binder, query: &ast::Query) -> Result<Option<Command>> {
 
 /// Statements that make the current database again, without its rows.
 fn dump(binder: Binder) -> Result<String> {
+    binder.authority.require_superuser("dump a database")?;
     let is_here = |key: &str| {
         schemas::split(key).0 == binder.database && !schemas::SYSTEM_SCHEMAS.contains(&key)
     };

@@ -1,0 +1,246 @@
+//! A statement within its transaction: beginning, committing, savepoints and settings.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use penstock_storage::{Change, Transaction};
+
+use super::job::{Job, Outcome};
+use super::run::Request;
+use super::session::{Savepoint, Session, State, Work};
+use crate::access::{self, Authority};
+use crate::sql::statements::{Control, Reach};
+use crate::sql::{Binder, Command};
+use crate::{Error, Result, files};
+
+/// What becomes of the transaction once its statement has succeeded.
+enum Ending {
+    StaysOpen,
+    Commits,
+    RollsBack,
+}
+
+impl Job {
+    /// If the statement is cancelled while it plans, this does not touch `session` again.
+    pub async fn run(mut self, request: Request, session: &Mutex<Session>) -> Result<Outcome> {
+        let (state, temporary) = {
+            let Session { state, temporary, .. } = &mut *session.lock();
+            let meanwhile = if matches!(state, State::Idle) { State::Idle } else { State::Failed };
+            (std::mem::replace(state, meanwhile), temporary.clone())
+        };
+        let (is_explicit, has_failed) =
+            (!matches!(state, State::Idle), matches!(state, State::Failed));
+        let mut work = if let State::Open(work) = state { work } else { self.begin(&temporary)? };
+        let mut command = self.bind(&request, &work, false);
+        use Control::{Commit, Rollback, RollbackTo};
+        if has_failed && !matches!(command, Ok(Command::Control(Commit | Rollback | RollbackTo(_))))
+        {
+            return Err(Error::TransactionFailed);
+        }
+        if !is_explicit && command.as_ref().is_ok_and(Command::may_remove_rows) {
+            let hold = self.within_lock_timeout(self.shared.upkeep.hold()).await?;
+            if self.store().snapshot().version() != work.transaction.base().version() {
+                work = self.begin(&temporary)?;
+                command = self.bind(&request, &work, false);
+            }
+            work.hold = Some(Arc::new(hold));
+        }
+        let command = command?;
+        let consumed = match &command {
+            Command::Consume(..) if is_explicit => {
+                return Err(Error::invalid(
+                    "DELETE_SOURCE_ON_SUCCESS cannot be rolled back, so it cannot run inside a transaction",
+                ));
+            }
+            Command::Consume(_, files) => Some(files.clone()),
+            _ => None,
+        };
+        let mut ending = if is_explicit { Ending::StaysOpen } else { Ending::Commits };
+        let mut outcome = match command {
+            Command::Control(Commit) if has_failed => {
+                session.lock().state = State::Idle;
+                return Err(Error::RolledBack);
+            }
+            Command::Control(control) => {
+                self.control(control, &mut work, &mut session.lock(), &mut ending)?;
+                Outcome::default()
+            }
+            command => self.admit_and_execute(command, &request, &mut work).await?,
+        };
+        match ending {
+            Ending::StaysOpen => session.lock().state = State::Open(work),
+            Ending::RollsBack => session.lock().state = State::Idle,
+            Ending::Commits => {
+                session.lock().state = State::Idle;
+                self.commit(&work.transaction).await?;
+                let kept = work.transaction.temporary_tables();
+                let dropped =
+                    temporary.iter().filter(|old| kept.iter().all(|table| table.id != old.id));
+                dropped.for_each(|table| self.shared.forget(table));
+                let session = &mut *session.lock();
+                (session.temporary, session.choices_to_restore) = (kept, None);
+            }
+        }
+        outcome.notices.extend(self.activity.bulletin.take_notices());
+        outcome
+            .notices
+            .extend(consumed.as_ref().map(files::delete).transpose()?.into_iter().flatten());
+        outcome.notices.retain(|_| self.settings.shows_notices);
+        Ok(outcome)
+    }
+
+    fn begin(&self, temporary: &[Arc<penstock_storage::Table>]) -> Result<Work> {
+        let transaction = self.store().begin(temporary)?;
+        Ok(Work { transaction, is_read_only: self.settings.is_read_only, hold: None })
+    }
+
+    /// Changes nothing, whatever the statement is.
+    pub fn bind(&mut self, request: &Request, work: &Work, samples_all: bool) -> Result<Command> {
+        (self.base, self.newest) = (work.transaction.base().clone(), self.store().snapshot());
+        let binder = Binder { samples_all, ..self.binder(work.transaction.view()) };
+        if !access::exists(&self.newest, binder.user()) {
+            return Err(
+                Authority::new(binder.user(), &self.newest).denial("has been dropped".to_owned())
+            );
+        }
+        self.activity.planning(|| match request {
+            Request::Sql(text) => binder.bind(text),
+            Request::Load(name, sources) => binder.new_table(name, &*sources.schema()?),
+        })
+    }
+
+    fn control(
+        &self,
+        control: Control,
+        work: &mut Work,
+        session: &mut Session,
+        ending: &mut Ending,
+    ) -> Result<()> {
+        let is_explicit = matches!(ending, Ending::StaysOpen);
+        let notify = |text: &str| self.activity.bulletin.notify(text.to_owned());
+        let misplaced = |message: &str| {
+            Err(Error::TransactionState { message: message.to_owned(), is_open: is_explicit })
+        };
+        let find = |savepoints: &[Savepoint], name: String| {
+            savepoints
+                .iter()
+                .rposition(|it| it.name == name)
+                .ok_or(Error::UnknownSavepoint { name })
+        };
+        match control {
+            Control::Begin { .. } if is_explicit => notify("a transaction is already in progress"),
+            Control::Begin { is_read_only } => {
+                (work.is_read_only, *ending) =
+                    (is_read_only.unwrap_or(work.is_read_only), Ending::StaysOpen);
+                work.hold.take_if(|_| work.is_read_only);
+            }
+            Control::Commit | Control::Rollback | Control::SetTransaction { .. }
+                if !is_explicit =>
+            {
+                notify("no transaction is in progress")
+            }
+            Control::Savepoint(_) | Control::Release(_) | Control::RollbackTo(_)
+                if !is_explicit =>
+            {
+                return misplaced("a savepoint needs a transaction; write BEGIN first");
+            }
+            Control::SetTransaction { is_read_only: Some(false) } if work.hold.is_none() => {
+                return misplaced("the transaction began as READ ONLY; write BEGIN READ WRITE");
+            }
+            Control::SetTransaction { is_read_only } => {
+                work.is_read_only = is_read_only.unwrap_or(work.is_read_only)
+            }
+            Control::Commit => *ending = Ending::Commits,
+            Control::Rollback => *ending = Ending::RollsBack,
+            Control::Savepoint(name) => session.savepoints.push(Savepoint {
+                name,
+                work: work.clone(),
+                choices: session.choices.clone(),
+            }),
+            Control::Release(name) => session.savepoints.truncate(find(&session.savepoints, name)?),
+            Control::RollbackTo(name) => {
+                let position = find(&session.savepoints, name)?;
+                session.savepoints.truncate(position + 1);
+                Savepoint { work: *work, choices: session.choices, .. } =
+                    session.savepoints[position].clone();
+            }
+            Control::Set(assignment)
+                if matches!(assignment.reach, Reach::Session | Reach::Transaction) =>
+            {
+                let inherited =
+                    Session { first_choices: session.first_choices.clone(), ..Session::default() };
+                session.choose(assignment, &inherited.settings(self.shared.settings()));
+                self.shared
+                    .adopt_temp_path(&self.settings, &session.settings(self.shared.settings()));
+            }
+            Control::Set(assignment) if assignment.reach == Reach::Stored && is_explicit => {
+                return misplaced(
+                    "ALTER SYSTEM cannot be rolled back, so it cannot run inside a transaction",
+                );
+            }
+            Control::Set(assignment) => self.shared.change_settings(&assignment, &self.activity)?,
+            Control::Discard if is_explicit => {
+                return misplaced("DISCARD ALL cannot run inside a transaction");
+            }
+            Control::Discard => {
+                session.choices.retain(|choice| choice.setting.name == "database");
+                let drops =
+                    session.temporary.iter().map(|table| Change::DropTable { table: table.id });
+                self.apply(drops.collect(), &mut work.transaction)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes the changes, and those to the grants that follow from them.
+    pub fn apply(&self, changes: Vec<Change>, transaction: &mut Transaction) -> Result<()> {
+        for change in &changes {
+            if let Change::Count { table, column, restarts: true, .. } = change {
+                self.shared.identities.lock().remove(&(*table, *column));
+            }
+        }
+        let before = transaction.view().clone();
+        self.store().apply(transaction, changes.clone())?;
+        let following =
+            access::consequences(&changes, &before, transaction.view(), &self.activity.client.user);
+        if following.is_empty() {
+            Ok(())
+        } else {
+            Ok(self.store().apply(transaction, following)?)
+        }
+    }
+
+    pub async fn within_lock_timeout<T>(&self, lock: impl Future<Output = T>) -> Result<T> {
+        match self.settings.lock_timeout.filter(|_| self.id.is_some()) {
+            Some(timeout) => {
+                tokio::time::timeout(timeout, lock).await.map_err(|_| Error::LockTimeout)
+            }
+            None => Ok(lock.await),
+        }
+    }
+
+    pub async fn commit(&self, transaction: &Transaction) -> Result<()> {
+        if !transaction.has_changes() {
+            return Ok(());
+        }
+        let turn = self.within_lock_timeout(self.shared.commits.lock()).await?;
+        self.check_keys_against_others(transaction).await?;
+        self.activity.cancellation.check()?;
+        let before = self.store().snapshot();
+        let after = self.store().commit_transaction(transaction)?;
+        drop(turn);
+        for id in transaction.changed_tables() {
+            match (before.table_by_id(id), after.table_by_id(id)) {
+                (Some(old), None) => self.shared.forget(old),
+                (Some(old), Some(new)) if transaction.takes_chunks_from(id) => {
+                    self.shared.forget_replaced(old, new)
+                }
+                _ => {}
+            }
+            if self.id.is_some() && self.settings.upkeep && after.table_by_id(id).is_some() {
+                self.shared.upkeep.request(&self.shared, id, &self.settings);
+            }
+        }
+        Ok(())
+    }
+}

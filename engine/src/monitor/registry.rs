@@ -1,0 +1,115 @@
+//! The open connections, the running statements, and the nodes of the last ones to finish.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+
+use super::log::{Event, Log};
+use super::{Activity, Client, NodeTree};
+
+const KEPT_FINISHED: usize = 1000;
+
+pub struct Monitor {
+    pub log: Arc<Log>,
+    last_client_id: AtomicU32,
+    clients: Mutex<BTreeMap<u32, Arc<Client>>>,
+    statements: Mutex<Statements>,
+}
+
+#[derive(Default)]
+struct Statements {
+    running: BTreeMap<u64, Arc<Activity>>,
+    finished: VecDeque<Planned>,
+}
+
+/// A statement that has nodes.
+#[derive(Clone)]
+pub struct Planned {
+    pub id: u64,
+    pub client: Arc<Client>,
+    pub nodes: Arc<NodeTree>,
+}
+
+impl Planned {
+    fn of(activity: &Arc<Activity>) -> Option<Planned> {
+        Some(Planned { id: activity.id, client: activity.client.clone(), nodes: activity.nodes()? })
+    }
+}
+
+impl Monitor {
+    pub fn new(log: Arc<Log>) -> Monitor {
+        let (clients, statements) = Default::default();
+        Monitor { log, last_client_id: 0.into(), clients, statements }
+    }
+
+    pub fn connect(&self, user: &str, address: Option<IpAddr>, database: &str) -> Arc<Client> {
+        // The protocol and the log have 32 bits with a sign for it.
+        let id = self.last_client_id.fetch_add(1, Relaxed) % i32::MAX as u32 + 1;
+        let client = Arc::new(Client {
+            id,
+            user: user.to_owned(),
+            address,
+            connected_at: chrono::Utc::now(),
+            database: database.to_owned().into(),
+            claims: Mutex::default(),
+        });
+        self.clients.lock().insert(id, client.clone());
+        if let Some(address) = address {
+            let records =
+                [(Event::CONNECT, &*address.to_string()), (Event::LOGIN, "Login Success")];
+            self.log.write(&client.origin(), &records);
+        }
+        client
+    }
+
+    pub fn disconnect(&self, client: &Client) {
+        self.clients.lock().remove(&client.id);
+        client.claims.lock().clear();
+        if client.address.is_some() {
+            self.log.write(&client.origin(), &[(Event::DISCONNECT, "Session ended")]);
+        }
+    }
+
+    pub fn start(&self, activity: &Arc<Activity>) {
+        self.statements.lock().running.insert(activity.id, activity.clone());
+        self.log_start(activity);
+    }
+
+    /// Any thread may call it. It returns once the first to do so has.
+    pub fn finish(&self, activity: &Arc<Activity>) {
+        activity.finished.get_or_init(|| {
+            self.log_end(activity);
+            let mut statements = self.statements.lock();
+            statements.running.remove(&activity.id);
+            statements.finished.extend(Planned::of(activity));
+            let is_full = statements.finished.len() > KEPT_FINISHED;
+            statements.finished.pop_front_if(|_| is_full);
+        });
+    }
+
+    pub fn clients(&self) -> Vec<Arc<Client>> {
+        self.clients.lock().values().cloned().collect()
+    }
+
+    /// Oldest first.
+    pub fn running(&self) -> Vec<Arc<Activity>> {
+        self.statements.lock().running.values().cloned().collect()
+    }
+
+    pub fn find_running(&self, id: u64) -> Option<Arc<Activity>> {
+        self.statements.lock().running.get(&id).cloned()
+    }
+
+    /// The statements whose ids are wanted, running or finished, in the order of their ids.
+    pub fn planned(&self, is_wanted: impl Fn(u64) -> bool) -> Vec<Planned> {
+        let Statements { running, finished } = &*self.statements.lock();
+        let running = running.values().filter(|it| is_wanted(it.id)).filter_map(Planned::of);
+        let mut all: Vec<_> =
+            finished.iter().filter(|it| is_wanted(it.id)).cloned().chain(running).collect();
+        all.sort_by_key(|planned| planned.id);
+        all
+    }
+}
