@@ -48,6 +48,7 @@ pub use files::export::csv::CsvPrinter;
 pub use files::export::json::JsonPrinter;
 pub use gpu::{AdapterReport, GpuError, GpuFault, GpuStatistics, adapters};
 pub use settings::{ServerSettings, Settings};
+pub use sql::pieces::{Piece, pieces};
 pub use sql::postgres;
 pub use sql::script::Script;
 pub use sql::secrets::redacted;

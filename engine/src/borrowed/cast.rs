@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{
     Array, ArrayRef, AsArray, BinaryViewArray, Decimal128Array, FixedSizeBinaryArray, ListArray,
-    StringViewArray, StringViewBuilder, new_null_array,
+    ListBuilder, StringViewArray, StringViewBuilder, new_null_array,
 };
 use datafusion::arrow::compute::concat;
 use datafusion::arrow::compute::kernels::cast_utils::string_to_datetime;
@@ -123,6 +123,13 @@ fn from_text<'a>(texts: &'a StringViewArray, to: &DataType) -> Result<ArrayRef> 
             .collect()
     };
     Ok(match to {
+        DataType::List(_) => {
+            let mut lists = ListBuilder::new(StringViewBuilder::new());
+            for text in texts {
+                lists.append_option(text.map(array_items).transpose()?);
+            }
+            strict(&(Arc::new(lists.finish()) as ArrayRef), to)?
+        }
         DataType::BinaryView => {
             let parse = |text: &str| text.strip_prefix("\\x").map_or(Some(text.into()), parse_hex);
             Arc::new(BinaryViewArray::from_iter(bytes(&parse)?))
@@ -232,4 +239,41 @@ fn parse_hex(text: &str) -> Option<Vec<u8>> {
     let (pairs, []) = text.as_bytes().as_chunks::<2>() else { return None };
     let digit = |digit: u8| char::from(digit).to_digit(16);
     pairs.iter().map(|&[high, low]| Some((digit(high)? << 4 | digit(low)?) as u8)).collect()
+}
+
+/// The items of `{1, "a,b", NULL}`.
+pub fn array_items(written: &str) -> Result<Vec<Option<String>>> {
+    parse_items(written).ok_or_else(|| Error::BadValue {
+        message: format!("'{written}' is not an array of one dimension, such as '{{1,2}}'"),
+    })
+}
+
+fn parse_items(written: &str) -> Option<Vec<Option<String>>> {
+    let inner = written.trim().strip_prefix('{')?.strip_suffix('}')?.trim();
+    let mut chars = inner.chars().peekable();
+    let mut items = Vec::new();
+    while !inner.is_empty() {
+        while chars.next_if(|next| next.is_whitespace()).is_some() {}
+        let is_quoted = chars.next_if_eq(&'"').is_some();
+        let mut item = String::new();
+        while let Some(next) = chars.next_if(|next| *next != if is_quoted { '"' } else { ',' }) {
+            match next {
+                '{' | '}' | '"' if !is_quoted => return None,
+                '\\' => item.push(chars.next()?),
+                _ => item.push(next),
+            }
+        }
+        items.push(match item.trim_end() {
+            _ if is_quoted => chars.next().map(|_| Some(item.clone()))?,
+            "" => return None,
+            null if null.eq_ignore_ascii_case("null") => None,
+            bare => Some(bare.to_owned()),
+        });
+        match chars.find(|next| !next.is_whitespace()) {
+            None => break,
+            Some(',') => {}
+            Some(_) => return None,
+        }
+    }
+    Some(items)
 }

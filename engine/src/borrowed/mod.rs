@@ -9,4 +9,4 @@ pub mod library;
 pub mod messages;
 pub mod moments;
 mod ordered_set;
-mod scalars;
+pub mod scalars;

@@ -12,7 +12,8 @@ use datafusion::arrow::datatypes::{
 };
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 
-use crate::plan::types::{DAYS, MICROS_PER_DAY};
+use crate::files::export::json;
+use crate::plan::types::{self, DAYS, MICROS_PER_DAY};
 use crate::{Error, Result, cpu};
 
 /// Prints the values of one result column.
@@ -42,6 +43,7 @@ enum Values<'a> {
     Bytea(&'a BinaryViewArray),
     Uuid(&'a FixedSizeBinaryArray),
     List(&'a ListArray, Box<TextColumn<'a>>),
+    Json(Box<json::Column<'a>>),
     Other(ArrayFormatter<'a>),
 }
 
@@ -76,6 +78,9 @@ impl<'a> TextColumn<'a> {
             }
             DataType::BinaryView => Values::Bytea(array.as_binary_view()),
             DataType::FixedSizeBinary(16) => Values::Uuid(array.as_fixed_size_binary()),
+            nested @ (DataType::List(_) | DataType::Struct(_)) if types::is_json(nested) => {
+                Values::Json(Box::new(json::Column::new(array)?))
+            }
             DataType::List(_) => {
                 let lists = array.as_list();
                 Values::List(lists, Box::new(TextColumn::new(lists.values().as_ref())?))
@@ -129,6 +134,7 @@ impl<'a> TextColumn<'a> {
                 return items
                     .list(lists.offsets()[row] as usize..lists.offsets()[row + 1] as usize, out);
             }
+            Values::Json(column) => return column.print(row, out),
             Values::Other(arrow) => out.write_all(arrow.value(row).try_to_string()?.as_bytes()),
         };
         printed.map_err(|_| Error::overflow(self.data_type))
@@ -142,10 +148,9 @@ impl<'a> TextColumn<'a> {
             let is_special = |own: char| own.is_whitespace() || "{},\"\\".contains(own);
             if !self.write(row, &mut item)? {
                 item += "NULL";
-            } else if !self.data_type.is_nested()
-                && (item.is_empty()
-                    || item.eq_ignore_ascii_case("null")
-                    || item.contains(is_special))
+            } else if item.is_empty()
+                || item.eq_ignore_ascii_case("null")
+                || item.contains(is_special)
             {
                 item = format!("\"{}\"", item.replace('\\', "\\\\").replace('"', "\\\""));
             }

@@ -1,6 +1,6 @@
 //! SQL's types, as the Arrow types that stand for them.
 
-use datafusion::arrow::datatypes::{DataType, IntervalUnit, TimeUnit};
+use datafusion::arrow::datatypes::{DataType, Field, IntervalUnit, TimeUnit};
 use penstock_storage::ColumnType;
 
 use super::Range;
@@ -71,6 +71,23 @@ pub fn item_of(data_type: &DataType) -> Option<&DataType> {
         }
         _ => None,
     }
+}
+
+/// The name of the items of PostgreSQL's `int2vector` and `oidvector`: arrays that count from 0,
+/// and print as `1 2`.
+const FROM_ZERO: &str = "from_zero";
+
+pub fn vector_of(item: DataType) -> DataType {
+    DataType::List(Field::new(FROM_ZERO, item, true).into())
+}
+
+pub fn is_vector(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::List(item) if item.name() == FROM_ZERO)
+}
+
+/// Whether values print as JSON: structs, and arrays of structs or of arrays.
+pub fn is_json(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::Struct(_)) || item_of(data_type).is_some_and(DataType::is_nested)
 }
 
 pub fn of_column(column_type: ColumnType) -> DataType {

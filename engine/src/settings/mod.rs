@@ -157,9 +157,10 @@ impl Settings {
         Setting::all().map(|setting| (setting.name, (setting.get)(self)))
     }
 
-    /// The settings that PostgreSQL's clients expect to be told of.
+    /// The settings that PostgreSQL's clients expect to be told of, and `database`, for a prompt.
     pub fn reported(&self) -> impl Iterator<Item = (&'static str, String)> {
-        let reported = session::SETTINGS.iter().take(session::REPORTED);
+        let reported =
+            session::SETTINGS.iter().take(session::REPORTED).chain(Setting::named("database"));
         reported.map(|setting| (setting.name, (setting.get)(self)))
     }
 

@@ -17,7 +17,7 @@ use penstock_storage::{DefinitionKind, Table};
 
 use super::foreign::{self, READ_FILES};
 use super::type_names::TypeNames;
-use super::{Binder, convert, definitions, intrinsics, relations, system, watching};
+use super::{Binder, convert, definitions, intrinsics, postgres, relations, system, watching};
 use crate::access::{Object, Right};
 use crate::borrowed::library::LIBRARY;
 use crate::monitor::Report;
@@ -43,6 +43,8 @@ pub enum SourceKind {
     /// DataFusion puts the plan in the scan's place.
     View(Box<LogicalPlan>),
     Rows(Vec<Vec<Value>>),
+    /// A table of `pg_catalog`, whose rows are made once the query is converted.
+    Postgres(&'static postgres::Table),
     /// A recursive query, as it reads itself.
     LastRound(String),
     Series {
@@ -81,6 +83,11 @@ pub struct Catalog<'a>(pub Binder<'a>);
 
 impl Catalog<'_> {
     fn table(&self, name: &TableReference) -> Result<Source> {
+        if let Some(table) = postgres::Table::find(self.0, name) {
+            let columns =
+                table.columns().map(|column| (column.name.to_owned(), column.data_type()));
+            return Ok(Source::new(columns, SourceKind::Postgres(table)));
+        }
         let name = self.0.table_ref(name);
         if let Some(report) = system::table(self.0, &name)? {
             return Ok(Source::report(report));
@@ -223,7 +230,9 @@ impl ContextProvider for Catalog<'_> {
     }
 
     fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
-        intrinsics::named(name).or_else(|| LIBRARY.scalars.get(name).cloned())
+        intrinsics::named(name)
+            .or_else(|| postgres::Function::named(name))
+            .or_else(|| LIBRARY.scalars.get(name).cloned())
     }
 
     fn get_higher_order_meta(&self, _: &str) -> Option<Arc<HigherOrderUDF>> {

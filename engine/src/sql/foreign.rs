@@ -88,6 +88,13 @@ impl ForeignTable {
         binder.files(self.options()?, (!self.columns.is_empty()).then_some(columns))
     }
 
+    /// Its options, starting with its format, as all may see them.
+    pub fn shown_options(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.given.iter().map(|(name, value)| {
+            (name.as_str(), if file_options::is_secret(name) { "***" } else { value })
+        })
+    }
+
     /// The statement that makes it. Only the one that is stored `has_secrets`.
     pub fn statement(&self, name: &DefinitionName, has_secrets: bool) -> String {
         let column = |column: &ColumnDef| {

@@ -11,6 +11,7 @@ mod intrinsics;
 pub mod names;
 mod parse;
 mod permissions;
+pub mod pieces;
 pub mod postgres;
 mod refusals;
 mod relations;

@@ -24,6 +24,11 @@ pub fn respell(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
             matches!(token_at(offset), Token::Word(word) if word.quote_style.is_none()
                 && words.iter().any(|known| known.eq_ignore_ascii_case(&word.value)))
         };
+        let qualifies = |at| {
+            is(at, &["pg_catalog"])
+                && *token_at(at + 1) == Token::Period
+                && (*token_at(at - 1) == Token::DoubleColon || is(at - 1, &["as", "collate"]))
+        };
         let word = Token::make_keyword;
         let spelling = match &token.token {
             // `ISCASTABLE(x, type)` becomes `ISCASTABLE(TRY_CAST(x AS type))`.
@@ -52,6 +57,9 @@ pub fn respell(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
             Token::Word(_) if is(0, &["current_schema"]) && *token_at(1) != Token::LParen => {
                 vec![token.token.clone(), Token::LParen, Token::RParen]
             }
+            // Every type and collation is in `pg_catalog`.
+            Token::Word(_) if qualifies(0) => Vec::new(),
+            Token::Period if qualifies(-1) => Vec::new(),
             Token::Word(_) if is(0, &["nchar"]) => vec![word("CHAR")],
             Token::Word(_) if is(0, &["national"]) && is(1, &["char", "character"]) => Vec::new(),
             // Join hints. The optimiser chooses by itself.

@@ -7,6 +7,8 @@ use datafusion::logical_expr::planner::TypePlanner;
 use datafusion::sql::sqlparser::ast::{CharacterLength, DataType, ExactNumberInfo, TimezoneInfo};
 use penstock_storage::ColumnType;
 
+use super::definitions::simple_name;
+use super::postgres::catalog_type;
 use crate::plan::types::{self, MAX_PRECISION};
 use crate::table::Unsigned;
 use crate::{Error, Result};
@@ -56,6 +58,12 @@ pub fn column_type(written: &DataType) -> Result<ColumnType> {
             if details.is_empty() && name.to_string().eq_ignore_ascii_case("datetime2") =>
         {
             ColumnType::Timestamp
+        }
+        Sql::Custom(name, details)
+            if details.is_empty()
+                && let Some(ours) = simple_name(name).ok().and_then(|name| catalog_type(&name)) =>
+        {
+            ours
         }
         Sql::Array(_) => return Err(Error::unsupported(format!("the array type {written}"))),
         other => return Err(Error::unsupported(format!("the type {other}"))),

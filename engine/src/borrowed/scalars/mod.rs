@@ -1,6 +1,7 @@
 //! Scalar functions of our own that work value by value. `sql::semantics` calls them with arguments
 //! of the types that each expects, and says what type it returns.
 
+pub mod catalog;
 mod formats;
 mod intervals;
 mod lists;
@@ -43,6 +44,10 @@ const STRICT: &[(&str, Body)] = &[
     ("list_item", lists::item),
     ("list_slice", lists::slice),
     ("split_text", lists::split_text),
+    ("look_up", catalog::look_up),
+    ("format_type", catalog::format_type),
+    ("quote_ident", catalog::quote_ident),
+    ("size_pretty", catalog::size_pretty),
 ];
 
 const TAKE_NULLS: &[(&str, Body)] = &[

@@ -1,6 +1,8 @@
 //! Rows as JSON objects.
 
-use datafusion::arrow::array::{Array, AsArray, ListArray, RecordBatch, StructArray};
+use datafusion::arrow::array::{
+    Array, AsArray, ListArray, RecordBatch, StringViewArray, StructArray,
+};
 use datafusion::arrow::datatypes::{DataType, Fields, Schema};
 
 use crate::exec::text::TextColumn;
@@ -8,13 +10,19 @@ use crate::{Error, Result};
 
 /// Prints rows as JSON objects, in UTF-8.
 ///
-/// Numbers keep all their digits, lists and structs nest, and all else is a string.
+/// Numbers keep all their digits, lists and structs nest, and all else is a string. Text of
+/// Arrow's extension type `arrow.json` is printed as it is.
 pub struct JsonPrinter {
     keys: Vec<Vec<u8>>,
 }
 
-enum Column<'a> {
-    Scalar { text: TextColumn<'a>, is_bare: bool },
+pub(crate) enum Column<'a> {
+    Scalar {
+        text: TextColumn<'a>,
+        is_bare: bool,
+    },
+    /// Text that is JSON already.
+    Raw(&'a StringViewArray),
     List(&'a ListArray, Box<Column<'a>>),
     Struct(&'a StructArray, JsonPrinter, Vec<Column<'a>>),
 }
@@ -37,7 +45,13 @@ impl JsonPrinter {
         after: &str,
         out: &mut Vec<u8>,
     ) -> Result<()> {
-        let columns = batch.columns().iter().map(|array| Column::new(array.as_ref()));
+        let typed = batch.columns().iter().zip(batch.schema_ref().fields());
+        let columns = typed.map(|(array, field)| match array.as_string_view_opt() {
+            Some(texts) if field.extension_type_name() == Some("arrow.json") => {
+                Ok(Column::Raw(texts))
+            }
+            _ => Column::new(array.as_ref()),
+        });
         let columns = columns.collect::<Result<Vec<_>>>()?;
         for row in 0..batch.num_rows() {
             out.extend_from_slice(before.as_bytes());
@@ -60,7 +74,7 @@ impl JsonPrinter {
 }
 
 impl Column<'_> {
-    fn new(array: &dyn Array) -> Result<Column<'_>> {
+    pub fn new(array: &dyn Array) -> Result<Column<'_>> {
         Ok(match array.data_type() {
             DataType::List(_) => {
                 let lists = array.as_list();
@@ -82,7 +96,7 @@ impl Column<'_> {
         })
     }
 
-    fn print(&self, row: usize, out: &mut Vec<u8>) -> Result<()> {
+    pub fn print(&self, row: usize, out: &mut Vec<u8>) -> Result<()> {
         match self {
             Column::Scalar { text: column, is_bare } if !column.is_null(row) => {
                 if let Some(text) = column.text(row) {
@@ -96,6 +110,7 @@ impl Column<'_> {
                     string(&String::from_utf8_lossy(&printed), out)?;
                 }
             }
+            Column::Raw(texts) if texts.is_valid(row) => out.extend(texts.value(row).bytes()),
             Column::List(lists, items) if lists.is_valid(row) => {
                 let (first, end) =
                     (lists.offsets()[row] as usize, lists.offsets()[row + 1] as usize);

@@ -18,7 +18,7 @@ use crate::sql::semantics::cast::{
 };
 use crate::sql::semantics::compare::{self, compare, in_list, not_distinct};
 use crate::sql::semantics::{constant, fold, function, patterns};
-use crate::sql::type_names;
+use crate::sql::{postgres, type_names};
 use crate::{Error, Result};
 
 /// Lowering repeats some arguments, so that deep nesting would otherwise grow without bound.
@@ -201,6 +201,9 @@ impl Converter<'_> {
     fn call(&mut self, function: &logical::ScalarUDF, args: Vec<Expr>) -> Result<Expr> {
         if let Some(intrinsic) = Intrinsic::of(function) {
             return intrinsic.apply(args);
+        }
+        if let Some(function) = postgres::Function::of(function) {
+            return function.apply(self.objects()?, &args);
         }
         // `now` and its kin have no body: they become the statement's start.
         if args.is_empty() && function.signature().volatility == Volatility::Stable {

@@ -15,7 +15,7 @@ use crate::sql::semantics::cast::unify;
 use crate::sql::semantics::{constant, fold};
 use crate::{Error, Result};
 
-fn leaf(op: Op, columns: Vec<Field>, rows: u64) -> Relation {
+pub(super) fn leaf(op: Op, columns: Vec<Field>, rows: u64) -> Relation {
     Relation::new(Node::new(op, Vec::new(), columns.clone()), columns, rows.into())
 }
 
@@ -57,6 +57,7 @@ impl Converter<'_> {
                 let columns = fields(&facts);
                 self.stored(table, columns)
             }
+            SourceKind::Postgres(table) => self.postgres(table)?,
             SourceKind::View(plan) => self.relation(plan)?,
             SourceKind::LastRound(name) => self.last_round(name)?,
             SourceKind::Files(files) => {

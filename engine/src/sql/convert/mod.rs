@@ -8,6 +8,7 @@ mod expr;
 mod frame;
 mod join;
 mod leaf;
+mod postgres;
 mod recursive;
 mod reduce;
 mod subquery;
@@ -76,6 +77,8 @@ struct Converter<'a> {
     /// The subqueries of a join's ON, whose columns one of its sides already has.
     settled: Vec<(logical::Expr, Expr)>,
     ties: Ties,
+    /// What `pg_catalog` lists, once the query has read it.
+    objects: Option<super::postgres::Objects<'a>>,
 }
 
 /// Which of several equal rows a LIMIT takes. It matters if the rows are computed twice.
@@ -108,7 +111,7 @@ pub(super) fn plan(
         None => {
             let shown = |value: Expr| match value.data_type {
                 DataType::Null => Ok(Expr::null(types::TEXT)),
-                _ => canonical(value),
+                _ => canonical(lists::printed_vector(value)?),
             };
             names.into_iter().zip(values.map(shown).collect::<Result<Vec<_>>>()?).collect()
         }
@@ -164,6 +167,7 @@ impl<'a> Converter<'a> {
             lateral_rows: None,
             settled: Vec::new(),
             ties: Ties::Free,
+            objects: None,
         }
     }
 
@@ -209,6 +213,7 @@ impl<'a> Converter<'a> {
                 Ok(self.project(input, names.zip(values).collect()))
             }
             LogicalPlan::Filter(filter) => {
+                self.focus_on(filter)?;
                 let input = self.input_of(plan, &filter.input)?;
                 let predicate =
                     condition(self.expr(&filter.predicate, input.scope(&filter.input))?)?;

@@ -1,9 +1,14 @@
-//! Array literals, and ANY and ALL over arrays.
+//! Array literals, casts and subqueries, and ANY and ALL over arrays.
 
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator, Expr};
 
+use crate::borrowed::cast::array_items;
+use crate::sql::names;
 use crate::sql::semantics::builtins::{ALL_OF, ANY_OF};
-use crate::sql::syntax::{binary, call, cast, fill, negated_if, take, text, text_of};
+use crate::sql::syntax::{
+    alias, binary, call, cast, derived, fill, negated_if, quoted, select_from, take, text, text_of,
+    unnamed,
+};
 use crate::{Error, Result};
 
 pub fn spelled_out(expr: &mut Expr) -> Result<Option<Expr>> {
@@ -35,12 +40,73 @@ pub fn spelled_out(expr: &mut Expr) -> Result<Option<Expr>> {
                     call("empty_list", vec![cast(null(), item_type)])
                 }
                 Some(items) => call("list_of", items),
+                None if let Expr::Cast { expr: value, .. } = expr => {
+                    call("cast_items", vec![take(value), cast(null(), item_type)])
+                }
                 None => return Ok(None),
             }
         }
+        Expr::Function(ast::Function {
+            args: ast::FunctionArguments::Subquery(rows),
+            name,
+            ..
+        }) if name.to_string().eq_ignore_ascii_case("array") => collected(rows.clone())?,
         Expr::Array(array) => call("list_of", std::mem::take(&mut array.elem)),
         _ => return Ok(None),
     }))
+}
+
+/// `ARRAY(query)`, as an aggregate. The keys of the query's order become further columns of it.
+fn collected(mut query: Box<ast::Query>) -> Result<Expr> {
+    use ast::SelectItem::{ExprWithAlias, UnnamedExpr};
+    names::imply_aliases(&mut query.body);
+    let mut keys = match &query.order_by {
+        Some(ast::OrderBy { kind: ast::OrderByKind::Expressions(keys), .. }) => keys.clone(),
+        _ => Vec::new(),
+    };
+    let mut columns = vec![quoted("item")];
+    let mut first = &*query.body;
+    while let ast::SetExpr::SetOperation { left, .. } = first {
+        first = left;
+    }
+    let several = || Error::invalid("the query of ARRAY(...) must name one column");
+    let item = match first.as_select().map(|select| select.projection.as_slice()) {
+        Some([ExprWithAlias { alias, .. } | UnnamedExpr(Expr::Identifier(alias))]) => {
+            Some(names::identifier(alias))
+        }
+        Some([UnnamedExpr(_)]) => None,
+        Some(_) => return Err(several()),
+        None if matches!(first, ast::SetExpr::Values(values) if values.rows.iter().all(|row| row.len() == 1)) => {
+            None
+        }
+        None => return Err(several()),
+    };
+    for key in &mut keys {
+        let is_item = match &key.expr {
+            Expr::Identifier(name) => Some(names::identifier(name)) == item,
+            other => matches!(other, Expr::Value(_)),
+        };
+        let mut place = 0;
+        if let ast::SetExpr::Select(select) = &mut *query.body
+            && !is_item
+            && !matches!(select.distinct, Some(ast::Distinct::Distinct))
+        {
+            place = columns.len();
+            let alias = columns.push_mut(quoted(&format!("\0key{place}"))).clone();
+            select.projection.push(ExprWithAlias { expr: key.expr.clone(), alias });
+        }
+        key.expr = Expr::Identifier(columns[place].clone());
+    }
+    let mut items = call("array_agg", vec![Expr::Identifier(columns[0].clone())]);
+    if let Expr::Function(ast::Function { args: ast::FunctionArguments::List(list), .. }) =
+        &mut items
+    {
+        list.clauses
+            .extend((!keys.is_empty()).then_some(ast::FunctionArgumentClause::OrderBy(keys)));
+    }
+    let rows = derived(query, Some(alias(quoted("\0array"), columns)));
+    let all = select_from(rows, |select| select.projection = unnamed(vec![items]))?;
+    Ok(call("or_empty", vec![Expr::Subquery(all)]))
 }
 
 fn quantified(
@@ -94,43 +160,10 @@ fn items(array: &Expr) -> Result<Option<Vec<Expr>>> {
             items(expr)?.map(|items| items.into_iter().map(|item| cast(item, to.clone())).collect())
         }
         _ if let Some(written) = text_of(array) => {
-            Some(parse_items(&written).ok_or_else(|| {
-                Error::invalid(format!(
-                    "'{written}' is not an array of one dimension, such as '{{1,2}}'"
-                ))
-            })?)
+            let item =
+                |item: Option<String>| item.map_or(Expr::value(ast::Value::Null), |own| text(&own));
+            Some(array_items(&written)?.into_iter().map(item).collect())
         }
         _ => None,
     })
-}
-
-/// `{1, "a,b", NULL}`, as quoted literals and NULLs.
-fn parse_items(written: &str) -> Option<Vec<Expr>> {
-    let inner = written.trim().strip_prefix('{')?.strip_suffix('}')?.trim();
-    let mut chars = inner.chars().peekable();
-    let mut items = Vec::new();
-    while !inner.is_empty() {
-        while chars.next_if(|next| next.is_whitespace()).is_some() {}
-        let is_quoted = chars.next_if_eq(&'"').is_some();
-        let mut item = String::new();
-        while let Some(next) = chars.next_if(|next| *next != if is_quoted { '"' } else { ',' }) {
-            match next {
-                '{' | '}' | '"' if !is_quoted => return None,
-                '\\' => item.push(chars.next()?),
-                _ => item.push(next),
-            }
-        }
-        items.push(match item.trim_end() {
-            _ if is_quoted => chars.next().map(|_| text(&item))?,
-            "" => return None,
-            null if null.eq_ignore_ascii_case("null") => Expr::value(ast::Value::Null),
-            bare => text(bare),
-        });
-        match chars.find(|next| !next.is_whitespace()) {
-            None => break,
-            Some(',') => {}
-            Some(_) => return None,
-        }
-    }
-    Some(items)
 }

@@ -9,10 +9,8 @@ use crate::settings::POSTGRES_VERSION;
 use crate::sql::intrinsics::ANY_AVERAGE;
 use crate::sql::semantics::calendar::Unit;
 use crate::sql::statements::schemas::split;
-use crate::sql::syntax::{
-    arguments, call, cast, labelled, name_of, number, take, text, text_of, timestamp,
-};
-use crate::sql::{Binder, definitions, names};
+use crate::sql::syntax::{arguments, call, cast, labelled, name_of, number, take, text, timestamp};
+use crate::sql::{Binder, definitions, names, postgres};
 use crate::{Error, Result, VERSION};
 
 const SYNONYMS: [(&str, &str); 9] = [
@@ -34,11 +32,7 @@ pub fn is_respelled(name: &str) -> bool {
 }
 
 pub fn respelled(binder: Binder, function: &mut ast::Function) -> Result<Option<Expr>> {
-    if function.name.0.len() == 2
-        && function.name.0[0].to_string().eq_ignore_ascii_case("pg_catalog")
-    {
-        function.name.0.remove(0);
-    }
+    postgres::unqualify(&mut function.name);
     let Some(name) = name_of(function) else { return Ok(None) };
     if let Some((_, standard)) = SYNONYMS.iter().find(|(known, _)| *known == name) {
         function.name = ast::Ident::new(*standard).into();
@@ -50,9 +44,6 @@ pub fn respelled(binder: Binder, function: &mut ast::Function) -> Result<Option<
             }) =>
         {
             return Err(Error::unsupported(format!("{function} (name one of its columns)")));
-        }
-        ast::FunctionArguments::Subquery(_) => {
-            return Err(Error::unsupported("ARRAY(subquery) (write array_agg)"));
         }
         _ if function.over.is_none()
             && LIBRARY.windows.contains_key(&name)
@@ -107,9 +98,6 @@ pub fn respelled(binder: Binder, function: &mut ast::Function) -> Result<Option<
         // Clients read the release from its start.
         ("version", []) => {
             Some(text(&format!("PostgreSQL {POSTGRES_VERSION} (Penstock {VERSION})")))
-        }
-        ("current_setting", [name]) if let Some(name) = text_of(name) => {
-            Some(text(&binder.settings.get(&name)?.1))
         }
         ("last_statement_id", []) => {
             let id = binder.last_statement_id.map_or(Expr::value(ast::Value::Null), number);

@@ -7,7 +7,7 @@ use datafusion::sql::sqlparser::ast::{self, Expr, FunctionArg, FunctionArgExpr, 
 use super::Respell;
 use crate::sql::semantics::builtins::UNTYPED;
 use crate::sql::syntax::{alias, argument, call, fill, lone_call, quoted, take, text_of};
-use crate::sql::{definitions, foreign, names, parse, watching};
+use crate::sql::{definitions, foreign, names, parse, postgres, watching};
 use crate::{Error, Result};
 
 /// A chain of CTEs that each read the last twice doubles at every link.
@@ -31,6 +31,7 @@ impl Respell<'_> {
 
     pub(super) fn source(&mut self, factor: &mut TableFactor) -> Result<()> {
         self.count_source(factor)?;
+        postgres::respell_source(factor)?;
         let is_series = |name: &ast::ObjectName| name.to_string().eq_ignore_ascii_case(SERIES);
         match factor {
             TableFactor::Table { sample: Some(_), .. }

@@ -20,7 +20,7 @@ use datafusion::sql::sqlparser::ast::{self, Expr, VisitMut, VisitorMut};
 
 pub use calls::is_respelled;
 
-use super::{Binder, names, parse};
+use super::{Binder, names, parse, postgres};
 use crate::{Error, Result};
 use scopes::Names;
 
@@ -99,7 +99,7 @@ impl VisitorMut for Respell<'_> {
     /// These need their operands as they were written, and what they make is visited in turn.
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         operators::bind_prefixes(expr);
-        for change in [arrays::spelled_out, rows::spelled_out] {
+        for change in [postgres::respelled, arrays::spelled_out, rows::spelled_out] {
             if let Some(changed) = or_stop(change(expr))? {
                 *expr = changed;
             }

@@ -67,6 +67,7 @@ pub fn respelled(expr: &mut Expr) -> Result<Option<Expr>> {
         }
         Expr::Collate { expr: value, collation } => match collation.to_string().as_str() {
             "\"C\"" | "\"POSIX\"" | "\"ucs_basic\"" | "ucs_basic" => take(value),
+            "\"default\"" | "default" => take(value),
             other => return Err(Error::unsupported(format!("COLLATE {other}"))),
         },
         Expr::UnaryOp { op, expr: operand } => {

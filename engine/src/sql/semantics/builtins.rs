@@ -3,7 +3,7 @@
 
 use std::ops::RangeInclusive;
 
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::{DataType, Fields};
 use datafusion::logical_expr::Operator;
 
 use super::arithmetic::{arithmetic, borrowed_operator, negative};
@@ -13,7 +13,7 @@ use super::compare::{compare, not_distinct};
 use super::function::{call_named as call, library_call, own_call, printed, text_argument};
 use super::{intervals, lists, patterns, quoted, text};
 use crate::plan::Arithmetic::{Add, Divide, Multiply, Remainder, Subtract};
-use crate::plan::{Comparison, Expr, types};
+use crate::plan::{Callee, Comparison, Expr, ExprOp, types};
 use crate::{Error, Result};
 
 pub struct Builtin {
@@ -131,6 +131,7 @@ pub static BUILTINS: &[Builtin] = &[
             own_call("format", vec![text("%L"), cast(a[0].clone(), &types::TEXT)?], types::TEXT);
         Ok(Expr::case([(a[0].clone().is_null(), Expr::null(types::TEXT))], quoted))
     }),
+    builtin(&["quote_ident"], 1..=1, |a| over_texts("quote_ident", a, types::TEXT)),
     builtin(&["num_nulls"], 1..=MANY, count_nulls),
     builtin(&["num_nonnulls"], 1..=MANY, |a| {
         arithmetic(Subtract, Expr::integer(a.len() as i128), count_nulls(a)?)
@@ -145,6 +146,11 @@ pub static BUILTINS: &[Builtin] = &[
     builtin(&["series_list"], 2..=3, lists::series),
     builtin(&["cardinality"], 1..=1, lists::length),
     builtin(&["array_length"], 1..=2, lists::length),
+    builtin(&["array_lower"], 2..=2, |a| lists::bound(a, false)),
+    builtin(&["array_upper"], 2..=2, |a| lists::bound(a, true)),
+    builtin(&["cast_items"], 2..=2, lists::cast_items),
+    builtin(&["or_empty"], 1..=1, lists::or_empty),
+    builtin(&["json_build_object"], 2..=MANY, json_object),
     builtin(&["array_position"], 2..=2, lists::position),
     builtin(&["array_remove"], 2..=2, lists::replace),
     builtin(&["array_replace"], 3..=3, lists::replace),
@@ -215,6 +221,29 @@ fn concatenate(args: &[Expr]) -> Result<Expr> {
         cast(args[at].clone(), if is_bytes { &DataType::BinaryView } else { &types::TEXT })
     };
     borrowed_operator(Operator::StringConcat, side(0)?, side(1)?)
+}
+
+/// `(key, value, ...)`: a struct, which prints as JSON.
+fn json_object(args: &[Expr]) -> Result<Expr> {
+    let (pairs, []) = args.as_chunks::<2>() else {
+        return Err(Error::invalid("json_build_object takes keys and values in turn"));
+    };
+    let mut fields = Vec::new();
+    for [key, value] in pairs {
+        if key.is_null_literal() {
+            // It fails only if it runs, so that a statement can be described before it has its keys.
+            let failure = Callee::Fail("a key of json_build_object is NULL".to_owned());
+            return Ok(Expr::new(
+                ExprOp::Call(failure),
+                Vec::new(),
+                DataType::Struct(Fields::empty()),
+            ));
+        }
+        let key = quoted(key)
+            .ok_or_else(|| Error::unsupported("a JSON key that is not a constant text"))?;
+        fields.extend([text(key), value.clone()]);
+    }
+    library_call("named_struct", fields)
 }
 
 fn count_nulls(args: &[Expr]) -> Result<Expr> {

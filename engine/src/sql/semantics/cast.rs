@@ -21,6 +21,7 @@ pub fn cast(expr: Expr, to: &DataType) -> Result<Expr> {
     let per_day = || Expr::integer(MICROS_PER_DAY);
     Ok(match (from, to) {
         (Null, _) => Expr::null(to.clone()),
+        _ if types::is_vector(from) && *to == types::TEXT => super::lists::printed_vector(expr)?,
         _ if let Some(((_, from_scale), (_, to_scale))) = digits(from).zip(digits(to)) => {
             rescale(expr, to_scale - from_scale, to.clone())
         }

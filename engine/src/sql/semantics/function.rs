@@ -174,7 +174,7 @@ pub fn like(
             return Ok(Expr::new(ExprOp::Like(standard), vec![text], DataType::Boolean));
         }
         pattern = constant_text(&standard);
-    } else if escape != '\\' {
+    } else if escape != '\\' && !pattern.is_null_literal() {
         return Err(Error::unsupported("ESCAPE with a pattern that is not a constant"));
     }
     let callee = Callee::Like { case_insensitive };

@@ -2,11 +2,11 @@
 
 use datafusion::arrow::datatypes::DataType::{self, Boolean, Int32, Int64};
 
-use super::calendar::moment;
+use super::calendar::{moment, step};
 use super::cast::{beside, cast, common_type, unify, whole};
 use super::function::{own_call, text_argument};
 use super::quoted;
-use crate::plan::{Comparison, Expr, types};
+use crate::plan::{Arithmetic, Comparison, Expr, types};
 use crate::{Error, Result};
 
 fn list_type(item: DataType) -> DataType {
@@ -48,14 +48,51 @@ fn with_items(args: &[Expr]) -> Result<Vec<Expr>> {
     [array].into_iter().chain(items.into_iter().map(|own| cast(own, &common))).collect()
 }
 
+/// A subscript of `array`, as one that counts from 1.
+fn from_one(array: &Expr, subscript: &Expr) -> Result<Expr> {
+    let subscript = cast(whole(subscript)?, &Int64)?;
+    Ok(if types::is_vector(&array.data_type) {
+        step(subscript, Arithmetic::Add, 1)
+    } else {
+        subscript
+    })
+}
+
+/// `(array, dimension)`: the first subscript, or the last.
+pub fn bound(args: &[Expr], is_last: bool) -> Result<Expr> {
+    let (length, first) = (length(args)?, i128::from(!types::is_vector(&args[0].data_type)));
+    Ok(match is_last {
+        true => length.arithmetic(Arithmetic::Add, Expr::integer(first - 1), Int32),
+        false => Expr::case([(length.is_null(), Expr::null(Int32))], Expr::integer(first)),
+    })
+}
+
+/// `(an array or its text, a value of the type that its items are to have)`.
+pub fn cast_items(args: &[Expr]) -> Result<Expr> {
+    let array =
+        if types::is_text(&args[0].data_type) { args[0].clone() } else { list(&args[0])?.0 };
+    cast(array, &list_type(args[1].data_type.clone()))
+}
+
+/// The array, or an empty one in the place of NULL.
+pub fn or_empty(args: &[Expr]) -> Result<Expr> {
+    let (array, item) = list(&args[0])?;
+    concat(&[array, empty_like(&[Expr::null(item)])?])
+}
+
+/// A vector of PostgreSQL's catalog as it prints. Any other value is left as it is.
+pub fn printed_vector(value: Expr) -> Result<Expr> {
+    if types::is_vector(&value.data_type) { to_text(&[value, super::text(" ")]) } else { Ok(value) }
+}
+
 pub fn item(args: &[Expr]) -> Result<Expr> {
     let (array, item) = list(&args[0])?;
-    Ok(own_call("list_item", vec![array, cast(whole(&args[1])?, &Int64)?], item))
+    Ok(own_call("list_item", vec![array, from_one(&args[0], &args[1])?], item))
 }
 
 pub fn slice(args: &[Expr]) -> Result<Expr> {
     let (array, item) = list(&args[0])?;
-    let [first, last] = [1, 2].map(|at| cast(whole(&args[at])?, &Int64));
+    let [first, last] = [1, 2].map(|at| from_one(&args[0], &args[at]));
     Ok(own_call("list_slice", vec![array, first?, last?], list_type(item)))
 }
 

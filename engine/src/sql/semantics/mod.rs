@@ -49,12 +49,12 @@ pub fn constant(expr: &Expr) -> crate::Result<Option<Value>> {
     }
 }
 
-fn text(value: &str) -> Expr {
+pub fn text(value: &str) -> Expr {
     Expr::literal(Value::Text(value.to_owned()), crate::plan::types::TEXT)
 }
 
 /// The text of a quoted literal, which takes its type from what stands beside it.
-fn quoted(expr: &Expr) -> Option<&str> {
+pub fn quoted(expr: &Expr) -> Option<&str> {
     match expr.as_literal() {
         Some(Value::Text(text)) => Some(text),
         _ => None,
