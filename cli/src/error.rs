@@ -1,7 +1,6 @@
 //! Why a command failed.
 
 use std::io;
-use std::path::PathBuf;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -11,8 +10,11 @@ pub enum Error {
     Engine(#[from] penstock::Error),
     #[error("cannot read {name}: {cause}")]
     Input { name: String, cause: io::Error },
-    #[error("{} is not a JSON object of settings: {cause}", path.display())]
-    Configuration { path: PathBuf, cause: serde_json::Error },
+    /// `position` counts the statement's characters from 1.
+    #[error("{message}")]
+    Statement { message: String, position: Option<usize> },
+    #[error("the connection to the server at {server} failed: {cause}")]
+    Connection { server: String, cause: String },
     #[error("cannot write the result: {0}")]
     Output(#[from] io::Error),
 }

@@ -6,9 +6,8 @@ mod devices;
 mod error;
 mod input;
 mod output;
-mod progress;
 mod settings;
-mod sql;
+mod terminal;
 
 use std::process::ExitCode;
 
@@ -24,7 +23,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[command(name = "penstock", version)]
 enum Command {
     /// Run SQL from an argument, a file, a pipe or the keyboard
-    Sql(sql::Arguments),
+    Sql(terminal::Arguments),
     /// Copy a database to a new or empty folder, checking all of it on the way
     Backup(backup::Backup),
     /// Make a database of a backup, in a new or empty folder
@@ -42,7 +41,7 @@ fn main() -> ExitCode {
     // SAFETY: no other thread has been started.
     unsafe { std::env::set_var("NODEVICE_SELECT", "1") };
     let ran = match Command::parse() {
-        Command::Sql(arguments) => sql::run(arguments),
+        Command::Sql(arguments) => terminal::run(arguments),
         Command::Backup(arguments) => backup::copy(&arguments.db, &arguments.to),
         Command::Restore(arguments) => backup::copy(&arguments.from, &arguments.db),
         Command::Check(arguments) => backup::check(&arguments.db),
@@ -56,7 +55,7 @@ fn main() -> ExitCode {
             ExitCode::FAILURE
         }
         Err(error) => {
-            eprintln!("ERROR: {error}");
+            eprintln!("ERROR: {}", output::harmless_lines(&error.to_string()));
             ExitCode::FAILURE
         }
     }

@@ -3,10 +3,8 @@
 use std::path::PathBuf;
 
 use penstock::Settings;
-use serde_json::{Map, Value};
 
-use crate::error::{Error, Result};
-use crate::input::read_text;
+use crate::error::Result;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -19,7 +17,7 @@ pub struct Arguments {
     /// Change a setting, as SET does
     #[arg(long = "set", value_name = "NAME=VALUE", value_parser = assignment)]
     assignments: Vec<(String, String)>,
-    /// A JSON object of settings; --set and --device override it
+    /// A JSON file of settings; --set and --device override it
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 }
@@ -33,19 +31,16 @@ impl Arguments {
     /// `settings` with these arguments applied.
     pub fn apply(&self, mut settings: Settings) -> Result<Settings> {
         if let Some(path) = &self.config {
-            let object: Map<String, Value> = serde_json::from_str(&read_text(path)?)
-                .map_err(|cause| Error::Configuration { path: path.clone(), cause })?;
-            for (name, value) in &object {
-                settings
-                    .set(name, &value.as_str().map_or_else(|| value.to_string(), str::to_owned))?;
-            }
+            settings.load(path)?.iter().for_each(|warning| eprintln!("WARNING: {warning}"));
         }
-        for (name, value) in &self.assignments {
-            settings.set(name, value)?;
-        }
-        for (name, value) in [("device", &self.device), ("database", &self.database)] {
-            value.as_ref().map_or(Ok(()), |value| settings.set(name, value))?;
-        }
+        self.assignments().iter().try_for_each(|(name, value)| settings.set(name, value))?;
         Ok(settings)
+    }
+
+    /// All but the file's.
+    pub fn assignments(&self) -> Vec<(String, String)> {
+        let flags = [("device", &self.device), ("database", &self.database)].into_iter();
+        let flags = flags.filter_map(|(name, value)| Some((name.to_owned(), value.clone()?)));
+        self.assignments.iter().cloned().chain(flags).collect()
     }
 }
