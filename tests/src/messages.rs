@@ -16,7 +16,8 @@ impl Log for Collector {
     fn log(&self, record: &Record) {
         let message = record.args().to_string();
         // The loader also reports each installed driver that has no device on this machine.
-        let is_about_us = record.target().starts_with("penstock")
+        let is_about_us = // A test makes the message log fail on purpose.
+            record.target().starts_with("penstock") && !record.target().contains("monitor::log")
             || message.contains("VALIDATION")
             || message.contains("PERFORMANCE");
         if is_about_us && let Ok(mut messages) = MESSAGES.lock() {

@@ -26,7 +26,7 @@ static NAME: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?i-u)pas+w|secret|session_token|key_id|access_key|aws_[is]"));
 /// In a comment or a literal that holds a statement's secret.
 static WITHIN: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"(?i-u)password\W*'|secret\W*[='](\W*\w|$)|aws_s|session_token"));
+    LazyLock::new(|| pattern(r"(?i)password[ =]*'|secret[ =>]*'|aws_s|session_token"));
 static ROLE: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i-u)\b(role|user)\b"));
 
 #[derive(Debug, Default)]

@@ -159,6 +159,15 @@ fn version_2_opens() {
     ["checkpointed", "logged"].into_iter().for_each(|name| check_changed(&store, name));
 }
 
+#[test]
+fn version_3_opens() {
+    let (store, _copy) = open_and_check(3);
+    ["checkpointed", "logged"].into_iter().for_each(|name| check_changed(&store, name));
+    for kind in NEW_IN_3 {
+        assert_eq!(store.snapshot().definition(&definition(kind)), Some(kind.name()));
+    }
+}
+
 fn check_changed(store: &Store, name: &str) {
     let snapshot = store.snapshot();
     let table = snapshot.table(name, name).unwrap();

@@ -6,6 +6,7 @@ mod files;
 mod gpu;
 mod limits;
 mod node_info;
+mod operation;
 mod random;
 mod spooling;
 mod sql;
