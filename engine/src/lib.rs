@@ -38,16 +38,20 @@ mod sql;
 mod table;
 
 pub use api::{
-    BatchSource, Canceller, Connection, Database, Login, Rows, TransactionState, Watcher,
+    BatchSource, Canceller, Connection, Database, Description, Login, Rows, TransactionState,
+    Watcher,
 };
 pub use datafusion::{arrow, parquet};
 pub use error::{Error, Result};
 pub use exec::FileProgress;
 pub use exec::text::TextColumn;
-pub use files::export::csv::CsvPrinter;
+pub use files::client::{CopyFormat, CopyInput, CopyTarget};
+pub use files::export::csv::{CsvLines, CsvPrinter};
 pub use files::export::json::JsonPrinter;
 pub use gpu::{AdapterReport, GpuError, GpuFault, GpuStatistics, adapters};
 pub use settings::{ServerSettings, Settings};
+pub use sql::outline::{Motion, Outline, StatementKind};
+pub use sql::parameters::Parameter;
 pub use sql::pieces::{Piece, pieces};
 pub use sql::postgres;
 pub use sql::script::Script;

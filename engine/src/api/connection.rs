@@ -7,6 +7,7 @@ use datafusion::arrow::array::RecordBatchReader;
 use parking_lot::Mutex;
 
 use super::database::Open;
+use super::describe::{Description, describe};
 use super::load::Sources;
 use super::run::{self, Request};
 use super::session::{Choice, Session, State};
@@ -16,7 +17,7 @@ use crate::exec::FileProgress;
 use crate::monitor::{Activity, Client};
 use crate::sql::Binder;
 use crate::sql::statements::Reach;
-use crate::{AdapterReport, Error, GpuStatistics, Result, Settings};
+use crate::{AdapterReport, CopyInput, Error, GpuStatistics, Parameter, Result, Settings};
 
 /// A run of Arrow batches to load.
 pub type BatchSource = Box<dyn RecordBatchReader + Send>;
@@ -141,7 +142,34 @@ impl Connection {
     /// Starts one statement. A query returns once it is planned, or has its first rows if it reads
     /// text files, and runs as its rows are read. Any other statement returns once it has committed.
     pub fn query(&mut self, sql: &str) -> Result<Rows> {
-        self.start(Request::Sql(sql.to_owned()))
+        self.query_with(sql, &[])
+    }
+
+    /// The same, with values for `$1`, `$2` and so on.
+    ///
+    /// ```
+    /// # let mut connection = penstock::Database::temporary(Default::default())?.connect();
+    /// connection.execute("CREATE TABLE notes (id INT, note TEXT)")?;
+    /// let values = [7.into(), "it's safe".into()];
+    /// assert_eq!(connection.query_with("INSERT INTO notes VALUES ($1, $2)", &values)?.rows_written(), 1);
+    /// # Ok::<(), penstock::Error>(())
+    /// ```
+    pub fn query_with(&mut self, sql: &str, parameters: &[Parameter]) -> Result<Rows> {
+        self.start(Request::Sql(sql.to_owned(), parameters.to_vec()), None)
+    }
+
+    /// Runs `COPY ... FROM STDIN`.
+    pub fn copy_in(&mut self, sql: &str, input: CopyInput) -> Result<Rows> {
+        self.start(Request::Sql(sql.to_owned(), Vec::new()), Some(input))
+    }
+
+    /// The types of a statement's parameters and columns. A parameter without a text is one whose
+    /// value is not yet known, and if it has no type either, the statement implies one.
+    pub fn describe(&mut self, sql: &str, parameters: &[Parameter]) -> Result<Description> {
+        let activity = Arc::new(Activity::new(0, self.client.clone(), ""));
+        *self.current.lock() = activity.clone();
+        let (shared, session) = (&self.database.shared, self.session.lock());
+        describe(shared, &session, activity, sql.to_owned(), parameters.to_vec())
     }
 
     /// Runs one statement to its end, and returns how many rows it wrote or returned.
@@ -155,36 +183,67 @@ impl Connection {
     /// sources are read in parallel, and their rows are stored in their order. Returns the
     /// number of rows.
     pub fn create_table_from(&mut self, name: &str, sources: Vec<BatchSource>) -> Result<u64> {
-        Ok(self.start(Request::Load(name.to_owned(), Sources::new(sources)))?.rows_written())
+        Ok(self.start(Request::Load(name.to_owned(), Sources::new(sources)), None)?.rows_written())
     }
 
-    fn start(&mut self, request: Request) -> Result<Rows> {
+    fn start(&mut self, request: Request, input: Option<CopyInput>) -> Result<Rows> {
         let id = self.database.shared.next_statement_id()?;
         let shared = &self.database.shared;
         let settings = self.session.lock().settings(shared.settings());
         let text = match &request {
-            Request::Sql(text) => text,
+            Request::Sql(text, _) => text,
             Request::Load(name, _) => &format!("CREATE TABLE {name} (from Arrow batches)"),
         };
         let activity = Arc::new(Activity::new(id, self.client.clone(), text));
         *self.current.lock() = activity.clone();
+        input.into_iter().for_each(|input| activity.bulletin.offer_input(input));
         let last_statement_id = self.last_statement_id.replace(id);
         let rows = run::start(
             &self.database,
             &self.session,
             settings,
-            activity,
+            activity.clone(),
             last_statement_id,
             request,
         );
+        // The statement is remembered long after it ends, and its input must not be.
+        activity.bulletin.take_input();
+        self.follow_session();
+        rows
+    }
+
+    fn follow_session(&mut self) {
         let session = &mut *self.session.lock();
         if matches!(session.state, State::Idle) {
             session.end_transaction();
             self.client.claims.lock().clear();
         }
-        self.settings = session.settings(shared.settings());
+        self.settings = session.settings(self.database.shared.settings());
         self.client.database.lock().clone_from(&self.settings.database);
-        rows
+    }
+
+    /// Without it, a statement outside any transaction begins an implicit one, as those of one
+    /// message do in PostgreSQL. That lasts until [`Self::end_implicit_transaction`], COMMIT or
+    /// ROLLBACK, and BEGIN makes it an ordinary one.
+    pub fn set_autocommit(&mut self, autocommits: bool) {
+        self.session.lock().defers_commit = !autocommits;
+    }
+
+    pub fn autocommits(&self) -> bool {
+        !self.session.lock().defers_commit
+    }
+
+    /// Commits an implicit transaction, or rolls it back if it has failed. Any other goes on.
+    pub fn end_implicit_transaction(&mut self) -> Result<()> {
+        if !self.session.lock().is_implicit {
+            return Ok(());
+        }
+        let last_statement_id = self.last_statement_id;
+        let is_open = self.transaction_state() == TransactionState::Open;
+        let committed = if is_open { self.query("COMMIT").map(drop) } else { Ok(()) };
+        (self.last_statement_id, self.session.lock().state) = (last_statement_id, State::Idle);
+        self.follow_session();
+        committed
     }
 
     /// Whether BEGIN has started a transaction that has not ended. Dropping the connection rolls it back.

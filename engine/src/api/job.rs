@@ -8,7 +8,7 @@ use futures::{StreamExt, TryStreamExt};
 use penstock_storage::{Change, Snapshot, Store, TableId};
 
 use super::database::Shared;
-use super::queue::Slot;
+use super::queue::{Slot, paced};
 use super::run::Request;
 use super::session::Work;
 use crate::access::Authority;
@@ -19,7 +19,7 @@ use crate::settings::DeviceChoice;
 use crate::sql::statements::schemas;
 use crate::sql::watching::Intervention;
 use crate::sql::{Binder, Command};
-use crate::{Error, Result, Settings, gpu, optimize};
+use crate::{CopyInput, Error, Result, Settings, gpu, optimize};
 
 /// A query of constants and reports alone does not queue, unless they can combine to more rows.
 const LIGHT_ROWS: u64 = 1_000_000;
@@ -102,7 +102,15 @@ impl Job {
             _ => false,
         };
         self.claim(&command, work.transaction.view());
-        let slot = if is_light { None } else { Some(self.admitted().await?) };
+        let mut slot = if is_light { None } else { Some(self.admitted().await?) };
+        if let Some(input) = self.activity.bulletin.take_input() {
+            // It can be read only once, and what fails on a GPU starts again.
+            self.settings.device = DeviceChoice::Cpu;
+            self.activity.bulletin.offer_input(match input {
+                CopyInput::Text(pieces) => CopyInput::Text(paced(pieces, slot.take())),
+                CopyInput::Batches(batches) => CopyInput::Batches(paced(batches, slot.take())),
+            });
+        }
         self.threads = if is_light { 1 } else { self.threads };
         self.shared.monitor.set_status(&self.activity, Status::Executing);
         let outcome = match self.execute(command, request, work).await {
@@ -297,11 +305,15 @@ fn constant_rows(node: &Node) -> Option<u64> {
     }
 }
 
-/// The rows of a placed plan, as users see them.
-pub(super) fn presented(plan: Plan, statement: Arc<Statement>) -> Result<(SchemaRef, BatchStream)> {
+pub(super) fn result_schema(plan: &Plan) -> SchemaRef {
     let column =
         |column: &ResultColumn| arrow::Field::new(&column.name, column.data_type.clone(), true);
-    let schema = Arc::new(Schema::new(plan.columns.iter().map(column).collect::<Vec<_>>()));
+    Arc::new(Schema::new(plan.columns.iter().map(column).collect::<Vec<_>>()))
+}
+
+/// The rows of a placed plan, as users see them.
+pub(super) fn presented(plan: Plan, statement: Arc<Statement>) -> Result<(SchemaRef, BatchStream)> {
+    let schema = result_schema(&plan);
     let (sources, shown) = (plan.sources()?, schema.clone());
     let batches = gpu::rows_or_on_cpu(plan.root, statement.clone())?.map(move |batch| {
         let (batch, counters) = (batch?, statement.nodes.sink());

@@ -3,6 +3,7 @@
 mod configure;
 mod connection;
 mod database;
+mod describe;
 mod devices;
 mod export;
 mod job;
@@ -19,5 +20,6 @@ mod writes;
 
 pub use connection::{BatchSource, Canceller, Connection, TransactionState, Watcher};
 pub use database::Database;
+pub use describe::Description;
 pub use rows::Rows;
 pub use serving::Login;

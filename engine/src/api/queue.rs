@@ -1,10 +1,18 @@
 //! The queue that `maxConcurrentStatements` makes: first come, first served.
 
 use std::collections::VecDeque;
+use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
+use futures::StreamExt;
+use futures::stream::{self, BoxStream};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
+use tokio::time::timeout;
+
+/// A statement that waits this long for its client lets another have its turn.
+const CLIENT_PATIENCE: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub(super) struct Queue(Mutex<State>);
@@ -56,16 +64,28 @@ impl Queue {
     }
 }
 
-impl Slot {
-    /// Lets another statement run during `wait`. This one already holds its memory, so it then goes
-    /// on without queueing again.
-    pub async fn lent_during<T>(self, wait: impl Future<Output = T>) -> (Slot, T) {
-        let queue = self.0.clone();
-        drop(self);
-        let awaited = wait.await;
-        queue.0.lock().running += 1;
-        (Slot(queue), awaited)
+/// Waits for a client, and if that is slow lets another statement run meanwhile. This one already
+/// holds its memory, so it then goes on without queueing again.
+pub(super) async fn patiently<T>(slot: &mut Option<Slot>, wait: impl Future<Output = T>) -> T {
+    let mut wait = pin!(wait);
+    if let Ok(awaited) = timeout(CLIENT_PATIENCE, &mut wait).await {
+        return awaited;
     }
+    let queue = slot.take().map(|lent| lent.0.clone());
+    let awaited = wait.await;
+    *slot = queue.inspect(|queue| queue.0.lock().running += 1).map(Slot);
+    awaited
+}
+
+/// What a client sends, each piece awaited [`patiently`].
+pub(super) fn paced<T: Send + 'static>(
+    pieces: BoxStream<'static, T>,
+    slot: Option<Slot>,
+) -> BoxStream<'static, T> {
+    let next = |(mut pieces, mut slot): (BoxStream<'static, T>, _)| async move {
+        Some((patiently(&mut slot, pieces.next()).await?, (pieces, slot)))
+    };
+    stream::unfold((pieces, slot), next).boxed()
 }
 
 impl Drop for Slot {

@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use super::Canceller;
 use super::database::Open;
 use super::session::Session;
+use crate::files::client::{ClientCopy, CopyFormat};
 use crate::monitor::Activity;
 use crate::{Error, Result};
 
@@ -62,6 +63,11 @@ impl Rows {
     /// PostgreSQL's name for this kind of statement, such as `SELECT` or `CREATE TABLE`.
     pub fn command(&self) -> &str {
         self.activity.tag.get().map_or("", String::as_str)
+    }
+
+    /// If these are the rows of `COPY ... TO STDOUT`, how it asks for them to be written.
+    pub fn copy_format(&self) -> Option<&CopyFormat> {
+        if let ClientCopy::Out(format) = self.activity.copy.get()? { Some(format) } else { None }
     }
 
     /// Stops this statement, whatever its connection runs later.

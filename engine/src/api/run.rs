@@ -4,7 +4,6 @@
 //! that read no data, have a small pool apart, so that they never wait behind heavy work.
 
 use std::panic::AssertUnwindSafe;
-use std::pin::pin;
 use std::sync::{Arc, LazyLock, mpsc as blocking};
 use std::time::Duration;
 
@@ -13,23 +12,21 @@ use futures::channel::{mpsc, oneshot};
 use futures::{FutureExt, SinkExt, StreamExt};
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, Runtime};
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until};
 
 use super::Rows;
 use super::database::Open;
 use super::job::{Job, Outcome};
 use super::load::Sources;
-use super::queue::Slot;
+use super::queue::{Slot, patiently};
 use super::rows::Running;
 use super::session::Session;
 use crate::exec::BatchStream;
 use crate::monitor::{Activity, Monitor};
-use crate::{Error, Result, Settings};
+use crate::{Error, Parameter, Result, Settings};
 
 /// Planning recurses over expressions thousands deep. Only the pages that are touched cost memory.
 pub(super) const STACK_BYTES: usize = 256 << 20;
-/// A statement that waits this long for its reader lets another have its turn.
-const READER_PATIENCE: Duration = Duration::from_millis(100);
 const SPOOLING_CHECK: Duration = Duration::from_secs(1);
 /// Each statement that is being planned, is queued or writes has one.
 const MAX_STATEMENT_THREADS: usize = 10_000;
@@ -56,7 +53,7 @@ pub(super) fn runtime() -> Result<&'static Runtime> {
 }
 
 pub(super) enum Request {
-    Sql(String),
+    Sql(String, Vec<Parameter>),
     Load(String, Sources),
 }
 
@@ -170,16 +167,8 @@ async fn send_all(
 ) {
     let mut rows = AssertUnwindSafe(rows).catch_unwind();
     while let Some(batch) = rows.next().await {
-        let mut sending = pin!(reader.feed(batch.unwrap_or_else(|_| Err(panicked()))));
-        let sent = match (timeout(READER_PATIENCE, &mut sending).await, slot.take()) {
-            (Ok(sent), kept) => (kept, sent),
-            (Err(_), None) => (None, sending.await),
-            (Err(_), Some(idle)) => {
-                idle.lent_during(sending).map(|(slot, sent)| (Some(slot), sent)).await
-            }
-        };
-        let (kept, Ok(())) = sent else { return };
-        slot = kept;
+        let sending = reader.feed(batch.unwrap_or_else(|_| Err(panicked())));
+        let Ok(()) = patiently(&mut slot, sending).await else { return };
     }
 }
 

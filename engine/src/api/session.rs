@@ -20,6 +20,10 @@ pub(super) struct Session {
     pub temporary: Vec<Arc<Table>>,
     pub state: State,
     pub savepoints: Vec<Savepoint>,
+    /// Whether a statement outside any transaction begins an implicit one.
+    pub defers_commit: bool,
+    /// Whether its transaction lasts without a BEGIN.
+    pub is_implicit: bool,
 }
 
 /// A value that the connection has in place of the database's. The last for a setting counts.
@@ -85,6 +89,7 @@ impl Session {
         }
         self.choices.retain(|choice| !choice.is_local);
         self.savepoints.clear();
+        self.is_implicit = false;
     }
 
     pub fn fail_transaction(&mut self) {

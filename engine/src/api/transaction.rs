@@ -23,12 +23,13 @@ enum Ending {
 impl Job {
     /// If the statement is cancelled while it plans, this does not touch `session` again.
     pub async fn run(mut self, request: Request, session: &Mutex<Session>) -> Result<Outcome> {
-        let (state, temporary) = {
-            let Session { state, temporary, .. } = &mut *session.lock();
+        let (state, temporary, is_implicit) = {
+            let Session { state, temporary, is_implicit, defers_commit, .. } = &mut *session.lock();
+            *is_implicit |= *defers_commit && matches!(state, State::Idle);
             let meanwhile = if matches!(state, State::Idle) { State::Idle } else { State::Failed };
-            (std::mem::replace(state, meanwhile), temporary.clone())
+            (std::mem::replace(state, meanwhile), temporary.clone(), *is_implicit)
         };
-        let (is_explicit, has_failed) =
+        let (has_begun, has_failed) =
             (!matches!(state, State::Idle), matches!(state, State::Failed));
         let mut work = if let State::Open(work) = state { work } else { self.begin(&temporary)? };
         let mut command = self.bind(&request, &work, false);
@@ -37,7 +38,7 @@ impl Job {
         {
             return Err(Error::TransactionFailed);
         }
-        if !is_explicit && command.as_ref().is_ok_and(Command::may_remove_rows) {
+        if !has_begun && command.as_ref().is_ok_and(|it| is_implicit || it.may_remove_rows()) {
             let hold = self.within_lock_timeout(self.shared.upkeep.hold()).await?;
             if self.store().snapshot().version() != work.transaction.base().version() {
                 work = self.begin(&temporary)?;
@@ -45,9 +46,9 @@ impl Job {
             }
             work.hold = Some(Arc::new(hold));
         }
-        let command = command?;
+        let (command, is_lasting) = (command?, has_begun || is_implicit);
         let consumed = match &command {
-            Command::Consume(..) if is_explicit => {
+            Command::Consume(..) if is_lasting => {
                 return Err(Error::invalid(
                     "DELETE_SOURCE_ON_SUCCESS cannot be rolled back, so it cannot run inside a transaction",
                 ));
@@ -55,7 +56,7 @@ impl Job {
             Command::Consume(_, files) => Some(files.clone()),
             _ => None,
         };
-        let mut ending = if is_explicit { Ending::StaysOpen } else { Ending::Commits };
+        let mut ending = if is_lasting { Ending::StaysOpen } else { Ending::Commits };
         let mut outcome = match command {
             Command::Control(Commit) if has_failed => {
                 session.lock().state = State::Idle;
@@ -89,7 +90,7 @@ impl Job {
         Ok(outcome)
     }
 
-    fn begin(&self, temporary: &[Arc<penstock_storage::Table>]) -> Result<Work> {
+    pub fn begin(&self, temporary: &[Arc<penstock_storage::Table>]) -> Result<Work> {
         let transaction = self.store().begin(temporary)?;
         Ok(Work { transaction, is_read_only: self.settings.is_read_only, hold: None })
     }
@@ -104,7 +105,7 @@ impl Job {
             );
         }
         self.activity.planning(|| match request {
-            Request::Sql(text) => binder.bind(text),
+            Request::Sql(text, parameters) => Binder { parameters, ..binder }.bind(text),
             Request::Load(name, sources) => binder.new_table(name, &*sources.schema()?),
         })
     }
@@ -116,10 +117,11 @@ impl Job {
         session: &mut Session,
         ending: &mut Ending,
     ) -> Result<()> {
-        let is_explicit = matches!(ending, Ending::StaysOpen);
+        let is_lasting = matches!(ending, Ending::StaysOpen);
+        let is_explicit = is_lasting && !session.is_implicit;
         let notify = |text: &str| self.activity.bulletin.notify(text.to_owned());
-        let misplaced = |message: &str| {
-            Err(Error::TransactionState { message: message.to_owned(), is_open: is_explicit })
+        let misplaced = |message: &str, is_open| {
+            Err(Error::TransactionState { message: message.to_owned(), is_open })
         };
         let find = |savepoints: &[Savepoint], name: String| {
             savepoints
@@ -132,26 +134,34 @@ impl Job {
             Control::Begin { is_read_only } => {
                 (work.is_read_only, *ending) =
                     (is_read_only.unwrap_or(work.is_read_only), Ending::StaysOpen);
-                work.hold.take_if(|_| work.is_read_only);
+                // What an implicit transaction has already changed may still need the hold.
+                work.hold.take_if(|_| work.is_read_only && !work.transaction.has_changes());
+                session.is_implicit = false;
             }
-            Control::Commit | Control::Rollback | Control::SetTransaction { .. }
-                if !is_explicit =>
-            {
+            Control::SetTransaction { .. } if !is_lasting => {
                 notify("no transaction is in progress")
             }
             Control::Savepoint(_) | Control::Release(_) | Control::RollbackTo(_)
                 if !is_explicit =>
             {
-                return misplaced("a savepoint needs a transaction; write BEGIN first");
+                return misplaced("a savepoint needs a transaction; write BEGIN first", false);
             }
             Control::SetTransaction { is_read_only: Some(false) } if work.hold.is_none() => {
-                return misplaced("the transaction began as READ ONLY; write BEGIN READ WRITE");
+                return misplaced(
+                    "the transaction began as READ ONLY; write BEGIN READ WRITE",
+                    true,
+                );
             }
             Control::SetTransaction { is_read_only } => {
                 work.is_read_only = is_read_only.unwrap_or(work.is_read_only)
             }
-            Control::Commit => *ending = Ending::Commits,
-            Control::Rollback => *ending = Ending::RollsBack,
+            Control::Commit | Control::Rollback => {
+                if !is_explicit {
+                    notify("no transaction is in progress");
+                }
+                let commits = matches!(control, Control::Commit);
+                *ending = if commits { Ending::Commits } else { Ending::RollsBack };
+            }
             Control::Savepoint(name) => session.savepoints.push(Savepoint {
                 name,
                 work: work.clone(),
@@ -173,14 +183,15 @@ impl Job {
                 self.shared
                     .adopt_temp_path(&self.settings, &session.settings(self.shared.settings()));
             }
-            Control::Set(assignment) if assignment.reach == Reach::Stored && is_explicit => {
+            Control::Set(assignment) if assignment.reach == Reach::Stored && is_lasting => {
                 return misplaced(
                     "ALTER SYSTEM cannot be rolled back, so it cannot run inside a transaction",
+                    true,
                 );
             }
             Control::Set(assignment) => self.shared.change_settings(&assignment, &self.activity)?,
-            Control::Discard if is_explicit => {
-                return misplaced("DISCARD ALL cannot run inside a transaction");
+            Control::Discard if is_lasting => {
+                return misplaced("DISCARD ALL cannot run inside a transaction", true);
             }
             Control::Discard => {
                 session.choices.retain(|choice| choice.setting.name == "database");

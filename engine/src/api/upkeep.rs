@@ -227,13 +227,13 @@ impl Job {
             if !damage.is_empty() {
                 return Err(Error::Damaged { reports: damage });
             }
-            let counts =
-                [snapshot.tables().len(), chunks.len()].map(|count| Value::Int(count as i128));
-            Ok(Plan::of_rows(
-                [("tables_checked", &DataType::Int64), ("chunks_checked", &DataType::Int64)],
-                vec![counts.into()],
-            ))
+            Ok(check_report([snapshot.tables().len(), chunks.len()]))
         };
         tokio::task::spawn_blocking(check).await?
     }
+}
+
+pub(super) fn check_report(counts: [usize; 2]) -> Plan {
+    let columns = ["tables_checked", "chunks_checked"].map(|name| (name, &DataType::Int64));
+    Plan::of_rows(columns, vec![counts.map(|count| Value::Int(count as i128)).into()])
 }

@@ -1,12 +1,15 @@
-//! What a statement tells its user besides its rows.
+//! What a statement and its user pass each other besides its rows.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
+use crate::CopyInput;
+
 #[derive(Debug, Default)]
 pub struct Bulletin {
     notices: Mutex<Vec<String>>,
+    input: Mutex<Option<CopyInput>>,
     read_bytes: AtomicU64,
     total_bytes: AtomicU64,
 }
@@ -29,6 +32,14 @@ impl Bulletin {
 
     pub fn take_notices(&self) -> Vec<String> {
         std::mem::take(&mut self.notices.lock())
+    }
+
+    pub fn offer_input(&self, input: CopyInput) {
+        *self.input.lock() = Some(input);
+    }
+
+    pub fn take_input(&self) -> Option<CopyInput> {
+        self.input.lock().take()
     }
 
     pub fn expect_bytes(&self, bytes: u64) {

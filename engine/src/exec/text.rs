@@ -27,7 +27,8 @@ pub struct TextColumn<'a> {
 }
 
 enum Values<'a> {
-    Bool(&'a BooleanArray),
+    /// With the words for false and true.
+    Bool(&'a BooleanArray, [&'static str; 2]),
     TinyInt(&'a [u8]),
     SmallInt(&'a [i16]),
     Int(&'a [i32]),
@@ -37,7 +38,10 @@ enum Values<'a> {
     Double(&'a [f64]),
     Text(&'a StringViewArray),
     Date(&'a [i32]),
-    Timestamp { micros: &'a [i64], is_zoned: bool },
+    Timestamp {
+        micros: &'a [i64],
+        is_zoned: bool,
+    },
     Time(&'a [i64]),
     Interval(&'a [IntervalMonthDayNano]),
     Bytea(&'a BinaryViewArray),
@@ -56,7 +60,7 @@ impl<'a> TextColumn<'a> {
             };
         }
         let values = match array.data_type() {
-            DataType::Boolean => Values::Bool(array.as_boolean()),
+            DataType::Boolean => Values::Bool(array.as_boolean(), ["false", "true"]),
             DataType::UInt8 => Values::TinyInt(values!(UInt8Type)),
             DataType::Int16 => Values::SmallInt(values!(Int16Type)),
             DataType::Int32 => Values::Int(values!(Int32Type)),
@@ -90,6 +94,18 @@ impl<'a> TextColumn<'a> {
         Ok(TextColumn { data_type: array.data_type(), nulls: array.logical_nulls(), values })
     }
 
+    /// With `t` and `f`, as PostgreSQL sends them.
+    pub fn with_short_booleans(mut self) -> TextColumn<'a> {
+        self.values = match self.values {
+            Values::Bool(values, _) => Values::Bool(values, ["f", "t"]),
+            Values::List(lists, items) => {
+                Values::List(lists, Box::new(items.with_short_booleans()))
+            }
+            other => other,
+        };
+        self
+    }
+
     /// Appends the value in `row` to `out`. For a NULL it appends nothing and returns false.
     pub fn write(&self, row: usize, out: &mut String) -> Result<bool> {
         if self.is_null(row) {
@@ -111,10 +127,10 @@ impl<'a> TextColumn<'a> {
     }
 
     /// Appends a value that is not NULL, in UTF-8.
-    pub(crate) fn print(&self, row: usize, out: &mut Vec<u8>) -> Result<()> {
+    pub fn print(&self, row: usize, out: &mut Vec<u8>) -> Result<()> {
         let printed = match &self.values {
-            Values::Bool(values) => {
-                out.write_all(if values.value(row) { b"true" } else { b"false" })
+            Values::Bool(values, words) => {
+                out.write_all(words[usize::from(values.value(row))].as_bytes())
             }
             Values::TinyInt(values) => integer(values[row], out),
             Values::SmallInt(values) => integer(values[row], out),

@@ -4,6 +4,7 @@
 //! them. Each format deals only with the columns that are in the files; [`Scan`] adds those that
 //! are in the folders' names.
 
+pub mod client;
 mod constraints;
 pub mod export;
 pub mod hive;
@@ -112,7 +113,8 @@ pub fn delete(files: &Files) -> Result<Vec<String>> {
 pub fn lower(node: &Node, files: &Files, statement: &Arc<Statement>) -> Result<Arc<dyn Producer>> {
     let scan = Arc::new(Scan::new(node, files, statement)?);
     match files.options.format {
+        _ if files.options.client.is_some() => client::lower(scan),
         FileFormat::Parquet => parquet::lower(scan),
-        FileFormat::Csv | FileFormat::Json => text::lower(scan),
+        FileFormat::Csv | FileFormat::Json => text::lower(scan, None),
     }
 }

@@ -60,6 +60,7 @@ pub fn shown(value: &str) -> String {
 
 pub struct Rejects {
     options: ErrorOptions,
+    is_client: bool,
     bulletin: Arc<Bulletin>,
     counters: Arc<Counters>,
     seen: Mutex<Seen>,
@@ -131,12 +132,19 @@ impl Rejects {
         };
         let (log, data) = (record(&options.log)?, record(&options.rejected_data)?);
         let seen = Mutex::new(Seen { log, data, ..Seen::default() });
-        Ok(Rejects { options, bulletin: statement.bulletin.clone(), counters, seen })
+        let is_client = files.options.client.is_some();
+        Ok(Rejects { options, is_client, bulletin: statement.bulletin.clone(), counters, seen })
     }
 
     /// `Ok` if the statement goes on without the row.
     pub fn bad_row(&self, row: BadRow) -> Result<()> {
-        let (error, seen) = (row.error(), &mut *self.seen.lock());
+        let (mut error, seen) = (row.error(), &mut *self.seen.lock());
+        // To a client it is the data that is wrong, and not a file.
+        if self.is_client
+            && let Error::File { message, .. } = error
+        {
+            error = Error::BadValue { message: format!("COPY, {message}") };
+        }
         if let Some(data) = &mut seen.data {
             data.add(row.raw)?;
         }

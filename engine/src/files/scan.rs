@@ -40,7 +40,9 @@ impl Scan {
             |at: &usize| options.errors.continues || files.columns.contains(&places[*at]);
         let wanted: Vec<usize> = (0..places.len()).filter(is_wanted).collect();
         let source = |place: &usize| wanted.iter().position(|at| places[*at] == *place);
-        statement.nodes.counters(node.id, Stage::Locate).emit(files.entries.len() as u64, 1);
+        if options.client.is_none() {
+            statement.nodes.counters(node.id, Stage::Locate).emit(files.entries.len() as u64, 1);
+        }
         let counters = statement.nodes.counters(node.id, Stage::Main);
         Ok(Scan {
             place: Place::of(&options.location, &options.s3)?,

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use super::NodeTree;
 use super::log::Origin;
 use crate::exec::{Bulletin, Cancellation};
+use crate::files::client::ClientCopy;
 use crate::sql::secrets::Redacted;
 use crate::{Error, Result};
 
@@ -57,6 +58,7 @@ pub struct Activity {
     pub bulletin: Arc<Bulletin>,
     /// PostgreSQL's name for its kind, such as `CREATE TABLE`.
     pub tag: OnceLock<String>,
+    pub copy: OnceLock<ClientCopy>,
     /// Whether it reads what other statements are doing.
     pub is_watching: AtomicBool,
     status: Mutex<(Status, DateTime<Utc>)>,

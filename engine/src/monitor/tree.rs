@@ -8,7 +8,7 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 
 use super::Counters;
-use crate::plan::files::FileFormat;
+use crate::plan::files::{ClientFormat, FileFormat};
 use crate::plan::{Device, JoinKind, Node, NodeId, Op};
 
 #[derive(Debug, Default)]
@@ -160,7 +160,7 @@ impl NodeTree {
         let merge = is_sorted_runs.then_some((Stage::Merge, "SortMerge", Device::Cpu));
         let subject = match node.op {
             Op::Scan(_) => Stage::Read,
-            Op::Files(_) => Stage::Locate,
+            Op::Files(ref files) if files.options.client.is_none() => Stage::Locate,
             _ => Stage::Main,
         };
         for (stage, node_type, device) in merge.into_iter().chain(crossing).chain(stages(node)) {
@@ -209,6 +209,12 @@ fn stages(node: &Node) -> Vec<(Stage, &'static str, Device)> {
             let (read, locate) =
                 ((Stage::Read, "ReadFiles", Cpu), (Stage::Locate, "LocateFiles", Cpu));
             return match files.options.format {
+                _ if files.options.client == Some(ClientFormat::Binary) => {
+                    vec![(Stage::Main, "PopNetworkQueue", Cpu)]
+                }
+                _ if files.options.client.is_some() => {
+                    vec![(Stage::Main, "ParseCsv", Cpu), (Stage::Read, "PopNetworkQueue", Cpu)]
+                }
                 FileFormat::Parquet => vec![(Stage::Main, "ReadParquet", Cpu), locate],
                 FileFormat::Csv => vec![(Stage::Main, "ParseCsv", Cpu), read, locate],
                 FileFormat::Json => vec![(Stage::Main, "ParseJson", Cpu), read, locate],

@@ -78,6 +78,8 @@ pub struct Spelling {
     pub is_order_given: bool,
     /// Whether ten digits are `YYYYMMDDhh`, and not a count of seconds.
     pub has_bare_clock: bool,
+    /// Whether numbers are as SQL writes them, and no word stands for NULL.
+    pub is_plain: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -94,6 +96,14 @@ pub enum FileFormat {
     Csv,
     Parquet,
     Json,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ClientFormat {
+    /// PostgreSQL's text, or CSV.
+    Text,
+    /// The caller turns it into batches, or makes it of them.
+    Binary,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -127,6 +137,8 @@ pub struct FileOptions {
     pub is_format_assumed: bool,
     /// As the user wrote it: a file, a folder or a glob.
     pub location: String,
+    /// For STDIN and STDOUT, which are not files on the server.
+    pub client: Option<ClientFormat>,
     pub s3: S3Access,
     pub compression: Option<Codec>,
     pub hive_partitioning: Option<bool>,

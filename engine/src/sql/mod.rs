@@ -9,6 +9,8 @@ mod definitions;
 mod foreign;
 mod intrinsics;
 pub mod names;
+pub mod outline;
+pub mod parameters;
 mod parse;
 mod permissions;
 pub mod pieces;
@@ -44,7 +46,7 @@ use crate::monitor::{Activity, Monitor};
 use crate::plan::files::Files;
 use crate::plan::{Plan, TableRef};
 use crate::table::Chore;
-use crate::{Error, Result, Settings};
+use crate::{Error, Parameter, Result, Settings};
 
 pub enum Command {
     Query(Plan),
@@ -109,6 +111,7 @@ pub struct Binder<'a> {
     pub samples_all: bool,
     /// Once a column was not found, the statement's unquoted names. They find files' columns in any case.
     pub bare_names: Option<&'a HashSet<String>>,
+    pub parameters: &'a [Parameter],
     pub cancellation: &'a Cancellation,
 }
 
@@ -136,6 +139,7 @@ impl<'a> Binder<'a> {
             copied: None,
             samples_all: false,
             bare_names: None,
+            parameters: &[],
             cancellation: &activity.cancellation,
         }
     }

@@ -12,10 +12,10 @@ use crate::{Error, Result};
 const MAX_CHAIN: usize = 2_000;
 /// Joins and set operations in one statement, which each add a level to its plan.
 const MAX_RELATIONS: usize = 1_000;
-const MAX_BYTES: usize = 64 << 20;
+pub const MAX_BYTES: usize = 64 << 20;
 const MAX_NESTING: usize = 200;
 
-fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>> {
+pub fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>> {
     if sql.len() > MAX_BYTES {
         return Err(Error::PastLimit { what: "the statement's length in bytes", limit: MAX_BYTES });
     }
@@ -76,7 +76,7 @@ pub fn parser(sql: &str) -> Result<Parser<'static>> {
     parser_of(tokenize(sql)?)
 }
 
-fn parser_of(tokens: Vec<TokenWithSpan>) -> Result<Parser<'static>> {
+pub fn parser_of(tokens: Vec<TokenWithSpan>) -> Result<Parser<'static>> {
     check_depth(&tokens)?;
     let parser = Parser::new(&PostgreSqlDialect {}).with_recursion_limit(MAX_NESTING);
     Ok(parser.with_tokens_with_locations(super::tokens::respell(tokens)))

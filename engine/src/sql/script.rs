@@ -67,7 +67,7 @@ pub fn spanned_tokens(text: &str) -> Vec<(Token, Range<usize>)> {
 }
 
 /// Each character's byte offset, with its place as the tokenizer counts it.
-fn located_offsets(text: &str) -> impl Iterator<Item = (Location, usize)> {
+pub(super) fn located_offsets(text: &str) -> impl Iterator<Item = (Location, usize)> {
     let mut next = Location::new(1, 1);
     text.char_indices().map(move |(offset, character)| {
         let here = next;

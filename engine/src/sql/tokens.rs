@@ -179,12 +179,17 @@ fn enclose_inserted_query(tokens: &mut Vec<TokenWithSpan>) {
 
 /// Whether NUMERIC holds the literal exactly. Any other is a DOUBLE.
 fn fits_numeric(number: &str) -> bool {
-    let (mantissa, exponent) = number.split_once(['e', 'E']).unwrap_or((number, "0"));
+    digits_of(number).is_some_and(|(whole, scale)| whole + scale <= i64::from(MAX_PRECISION))
+}
+
+/// How many digits a number has before its decimal point, and after it.
+pub(super) fn digits_of(number: &str) -> Option<(i64, i64)> {
+    let (mantissa, exponent) = number.trim().split_once(['e', 'E']).unwrap_or((number, "0"));
     let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
     let count = |digits: &str| digits.bytes().filter(u8::is_ascii_digit).count() as i64;
-    let Ok(exponent) = exponent.parse::<i32>().map(i64::from) else { return false };
-    let whole = (count(whole.trim_start_matches('0')) + exponent).max(0);
-    whole + (count(fraction) - exponent).max(0) <= i64::from(MAX_PRECISION)
+    let exponent = i64::from(exponent.parse::<i32>().ok()?);
+    let whole = count(whole.trim_start_matches(['0', '-', '+', ' '])) + exponent;
+    Some((whole.max(0), (count(fraction) - exponent).max(0)))
 }
 
 /// DuckDB's `columns = {'a': 'INT', 'b': 'TEXT'}` becomes `columns = '"a" INT, "b" TEXT'`.

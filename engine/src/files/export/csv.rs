@@ -1,5 +1,7 @@
 //! Rows as CSV, quoted so that a reader which guesses the delimiter, or trims, gets each value back.
 
+use std::cell::RefCell;
+
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{DataType, Schema};
 
@@ -13,6 +15,7 @@ use crate::{Error, Result};
 const MARKED_NULL: &str = "\\N";
 
 /// Prints rows as CSV, in UTF-8.
+#[derive(Clone, Debug)]
 pub struct CsvPrinter {
     delimiter: String,
     line_end: &'static str,
@@ -23,13 +26,24 @@ pub struct CsvPrinter {
     quotes_all: bool,
     /// A last row with a bare `Total` may not be data.
     quotes_totals: bool,
+    /// Whether its reader may trim values, or take `\N` for NULL unasked.
+    is_for_guessers: bool,
     /// The bytes that a value cannot hold unprotected.
     is_special: [bool; 256],
     /// Whether no number, date or Boolean can need protection.
     has_plain_scalars: bool,
+    has_short_booleans: bool,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+/// The rows of one batch, to be printed one by one.
+pub struct CsvLines<'a> {
+    printer: &'a CsvPrinter,
+    /// Each with whether its values never need protection.
+    columns: Vec<(TextColumn<'a>, bool)>,
+    value: RefCell<Vec<u8>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum Protection {
     Quotes { quote: u8, escape: u8 },
     Backslashes,
@@ -46,10 +60,20 @@ impl Default for CsvPrinter {
 }
 
 impl CsvPrinter {
-    pub(super) fn with(options: &FileOptions) -> Result<CsvPrinter> {
+    pub(crate) fn with(options: &FileOptions) -> Result<CsvPrinter> {
         let csv = &options.csv;
         let is_tsv = delimiter_of(&options.location) == Some("\t");
-        let printer = CsvPrinter::new(csv, if is_tsv || csv.has_backslashes { "\t" } else { "," });
+        let mut printer =
+            CsvPrinter::new(csv, if is_tsv || csv.has_backslashes { "\t" } else { "," });
+        // A client's reader guesses nothing, and expects PostgreSQL's very bytes.
+        if options.client.is_some() {
+            (printer.has_short_booleans, printer.is_for_guessers, printer.quotes_totals) =
+                (true, false, false);
+            if let Protection::Quotes { quote, escape } = printer.protection {
+                let signs = [printer.delimiter.as_bytes(), &[quote, escape], b"\r\n"].concat();
+                printer.is_special = std::array::from_fn(|byte| signs.contains(&(byte as u8)));
+            }
+        }
         if csv.has_backslashes
             && printer.delimiter.contains(|own: char| own.is_ascii_alphanumeric())
         {
@@ -94,6 +118,8 @@ impl CsvPrinter {
             lone_null: lone_null.to_owned(),
             quotes_all: options.quotes_all,
             quotes_totals: true,
+            is_for_guessers: true,
+            has_short_booleans: false,
             is_special: std::array::from_fn(|byte| signs.contains(&(byte as u8))),
             has_plain_scalars: !options.quotes_all
                 && !signs.iter().any(|sign| is_in_scalars(*sign))
@@ -113,36 +139,23 @@ impl CsvPrinter {
 
     /// Appends a line for each row.
     pub fn rows(&self, batch: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
+        let lines = self.lines(batch)?;
+        (0..batch.num_rows()).try_for_each(|row| lines.print(row, out))
+    }
+
+    pub fn lines<'a>(&'a self, batch: &'a RecordBatch) -> Result<CsvLines<'a>> {
         let is_scalar = |own: &DataType| own.is_primitive() || *own == DataType::Boolean;
         let columns = batch.columns().iter().map(|array| {
-            let is_plain = self.has_plain_scalars && is_scalar(array.data_type());
-            Ok((TextColumn::new(array.as_ref())?, is_plain))
+            let column = TextColumn::new(array.as_ref())?;
+            let column =
+                if self.has_short_booleans { column.with_short_booleans() } else { column };
+            Ok((column, self.has_plain_scalars && is_scalar(array.data_type())))
         });
-        let (columns, mut value) = (columns.collect::<Result<Vec<_>>>()?, Vec::new());
-        for row in 0..batch.num_rows() {
-            let is_all_null = columns.iter().all(|(column, _)| column.is_null(row));
-            let null = if is_all_null { &self.lone_null } else { &self.null };
-            for (position, (column, is_plain)) in columns.iter().enumerate() {
-                match self.delimiter.as_bytes() {
-                    _ if position == 0 => {}
-                    [byte] => out.push(*byte),
-                    bytes => out.extend_from_slice(bytes),
-                }
-                if column.is_null(row) {
-                    out.extend_from_slice(null.as_bytes());
-                } else if *is_plain {
-                    column.print(row, out)?;
-                } else if let Some(text) = column.text(row) {
-                    self.protected(text.as_bytes(), out)?;
-                } else {
-                    value.clear();
-                    column.print(row, &mut value)?;
-                    self.protected(&value, out)?;
-                }
-            }
-            out.extend_from_slice(self.line_end.as_bytes());
-        }
-        Ok(())
+        Ok(CsvLines {
+            printer: self,
+            columns: columns.collect::<Result<_>>()?,
+            value: RefCell::default(),
+        })
     }
 
     #[inline]
@@ -176,8 +189,9 @@ impl CsvPrinter {
     /// Whether a reader could take the bare `value` for NULL, padding or PostgreSQL's end of data.
     #[inline]
     fn looks_different(&self, value: &[u8]) -> bool {
-        matches!(value, [] | [b' ' | b'\t', ..] | [.., b' ' | b'\t'] | [0xef, 0xbb, 0xbf, ..])
-            || matches!(value, b"\\N" | b"\\.")
+        let is_doubtful = matches!(value, [] | b"\\N" | [b' ' | b'\t', ..] | [.., b' ' | b'\t']);
+        is_doubtful && self.is_for_guessers
+            || matches!(value, b"\\." | [0xef, 0xbb, 0xbf, ..])
             || self.quotes_all
             || self.quotes_totals && is_total_label(value)
             || value == self.lone_null.as_bytes()
@@ -198,5 +212,36 @@ impl CsvPrinter {
             }
             out.extend(letter.unwrap_or(own).encode_utf8(&mut [0; 4]).bytes());
         }
+    }
+}
+
+impl CsvLines<'_> {
+    /// Appends one line.
+    #[inline]
+    pub fn print(&self, row: usize, out: &mut Vec<u8>) -> Result<()> {
+        let CsvLines { printer, columns, .. } = self;
+        let is_all_null = columns.iter().all(|(column, _)| column.is_null(row));
+        let null = if is_all_null { &printer.lone_null } else { &printer.null };
+        for (position, (column, is_plain)) in columns.iter().enumerate() {
+            match printer.delimiter.as_bytes() {
+                _ if position == 0 => {}
+                [byte] => out.push(*byte),
+                bytes => out.extend_from_slice(bytes),
+            }
+            if column.is_null(row) {
+                out.extend_from_slice(null.as_bytes());
+            } else if *is_plain {
+                column.print(row, out)?;
+            } else if let Some(text) = column.text(row) {
+                printer.protected(text.as_bytes(), out)?;
+            } else {
+                let value = &mut *self.value.borrow_mut();
+                value.clear();
+                column.print(row, value)?;
+                printer.protected(value, out)?;
+            }
+        }
+        out.extend_from_slice(printer.line_end.as_bytes());
+        Ok(())
     }
 }

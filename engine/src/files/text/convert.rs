@@ -80,6 +80,10 @@ impl Converter<'_> {
         Ok(values)
     }
 
+    fn is_nothing(&self, text: &str) -> bool {
+        !self.column.spelling.is_plain && spellings::is_nothing(text)
+    }
+
     fn refuse(&mut self, row: usize, text: &str, (fault, what): Wrong) {
         let fault = if self.is_guessed { fault.max(Fault::Unforeseen) } else { fault };
         self.misfits.push(Misfit { row, cause: format!("{} {what}", shown(text)), fault });
@@ -117,7 +121,7 @@ impl Converter<'_> {
         text: Option<&str>,
         careful: &dyn Fn(&str) -> Result<T, Wrong>,
     ) -> Option<T> {
-        let text = text.filter(|text| !spellings::is_nothing(text))?;
+        let text = text.filter(|text| !self.is_nothing(text))?;
         let read = careful(text.trim()).and_then(|value| {
             match self.is_guessed && !Evidence::of(text).fits(self.column) {
                 true => Err((
@@ -189,9 +193,8 @@ impl Converter<'_> {
         texts: impl ExactSizeIterator<Item = Option<Cow<'t, str>>>,
     ) -> Result<ArrayRef> {
         let is_bytes = self.column.data_type == DataType::BinaryView;
-        let texts: Vec<_> = texts
-            .map(|text| text.filter(|text| is_bytes || !spellings::is_nothing(text)))
-            .collect();
+        let texts: Vec<_> =
+            texts.map(|text| text.filter(|text| is_bytes || !self.is_nothing(text))).collect();
         let written = text_array(texts.iter().map(|text| {
             text.as_deref().map(|text| Cow::from(if is_bytes { text } else { text.trim() }))
         }));
@@ -218,6 +221,9 @@ fn out_of_range(column: &FileColumn) -> Wrong {
 }
 
 fn number<'a>(text: &'a str, column: &FileColumn) -> Result<Number<'a>, Wrong> {
+    if column.spelling.is_plain && cast::parse_decimal(text, 0).is_none() {
+        return Err(invalid(column));
+    }
     let [with_point, with_comma] = [false, true].map(|has_comma| Number::read(text, has_comma));
     let mixed = |fault, mark| {
         (fault, format!("has a decimal {mark}, unlike the other numbers; set DECIMAL_SEPARATOR"))

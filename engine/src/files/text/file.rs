@@ -55,7 +55,11 @@ impl TextFile {
         };
         let unclear = |cause| file_error(&file.path, cause);
         let mut layout = loop {
-            match csv::sniff(source.pending(), &file.path, &options, declared).map_err(unclear)? {
+            let found = match declared.filter(|_| options.client.is_some()) {
+                Some(columns) => Layout::as_told(source.pending(), &options, columns),
+                None => csv::sniff(source.pending(), &file.path, &options, declared),
+            };
+            match found.map_err(unclear)? {
                 Some(layout) => break layout,
                 None => source.read_more()?,
             }
@@ -91,6 +95,7 @@ fn places(
     let in_order = |count: usize| Ok((0..count).collect());
     match expected {
         Expected::Nothing => in_order(layout.width),
+        _ if options.client.is_some() => in_order(layout.width),
         Expected::Declared(_)
             if layout.names.is_empty() && options.match_by == Some(MatchBy::Name) =>
         {

@@ -13,12 +13,14 @@ mod sample;
 mod source;
 mod spellings;
 
+use std::io::Read;
 use std::sync::Arc;
 
 pub use csv::is_total_label;
 use datafusion::arrow::array::RecordBatch;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, TryStreamExt};
+use parking_lot::Mutex;
 pub(super) use sample::inspect;
 pub use spellings::boolean;
 
@@ -32,7 +34,10 @@ use crate::monitor::Stage;
 use crate::plan::files::{FileColumn, FileOptions};
 use crate::{Error, Result};
 
-pub(super) fn lower(scan: Arc<Scan>) -> Result<Arc<dyn Producer>> {
+/// A client's text, which comes at the client's pace.
+type Input = Option<Box<dyn Read + Send>>;
+
+pub(super) fn lower(scan: Arc<Scan>, input: Input) -> Result<Arc<dyn Producer>> {
     scan.statement
         .bulletin
         .expect_bytes(scan.files.entries.iter().map(|file| file.size_bytes).sum());
@@ -44,10 +49,10 @@ pub(super) fn lower(scan: Arc<Scan>) -> Result<Arc<dyn Producer>> {
         let notice = "numbers are read with a decimal comma; DECIMAL_SEPARATOR overrules that";
         scan.statement.bulletin.notify(format!("in {location}, {notice}"));
     }
-    Ok(Arc::new(Reader(scan)))
+    Ok(Arc::new(Reader(scan, input.into())))
 }
 
-struct Reader(Arc<Scan>);
+struct Reader(Arc<Scan>, Mutex<Input>);
 
 /// A part of the file with that number, as a [`Block`] or [`Parsed`].
 enum Piece<T> {
@@ -62,8 +67,8 @@ impl Producer for Reader {
 
     fn stream(self: Arc<Self>, _: usize) -> BatchStream {
         let scan = self.0.clone();
-        let mut blocks = Blocks { scan: scan.clone(), next_file: 0, open: None };
-        let blocks = stream::iter(std::iter::from_fn(move || blocks.next().transpose()));
+        let input = self.1.lock().take();
+        let blocks = Blocks { scan: scan.clone(), input, next_file: 0, open: None }.into_stream();
         let parse = move |piece: Piece<Block>| {
             let scan = scan.clone();
             move || match piece {
@@ -92,11 +97,29 @@ impl Producer for Reader {
 /// The blocks of one file after another.
 struct Blocks {
     scan: Arc<Scan>,
+    input: Input,
     next_file: usize,
     open: Option<TextFile>,
 }
 
 impl Blocks {
+    fn into_stream(mut self) -> BoxStream<'static, Result<Piece<Block>>> {
+        if self.input.is_none() {
+            return stream::iter(std::iter::from_fn(move || self.next().transpose())).boxed();
+        }
+        // A client may keep a thread waiting for ever, so it is not one of the pool's.
+        let next = |mut blocks: Blocks| {
+            let next = move || {
+                let piece = blocks.next();
+                // A read that a stop has cut short is no fault of the data.
+                blocks.scan.statement.cancellation.check()?;
+                Ok(piece?.map(|piece| (piece, blocks)))
+            };
+            tokio::task::spawn_blocking(next).map(|joined| joined?)
+        };
+        stream::try_unfold(self, next).boxed()
+    }
+
     fn next(&mut self) -> Result<Option<Piece<Block>>> {
         let (scan, counters) = (&*self.scan, self.scan.counters(Stage::Read));
         loop {
@@ -116,8 +139,13 @@ impl Blocks {
             let expected =
                 if scan.files.is_declared { Expected::Declared } else { Expected::Inferred };
             let options = &scan.files.options;
-            let source = match counters.timed(|| Source::open(&scan.place, entry, options)) {
+            let open = || match self.input.take() {
+                Some(input) => Source::new(input, entry, options),
+                None => Source::open(&scan.place, entry, options),
+            };
+            let source = match counters.timed(open) {
                 Ok(source) => source,
+                Err(error) if options.client.is_some() => return Err(error),
                 Err(error) => return Ok(Some(Piece::Unreadable(error))),
             };
             let file =

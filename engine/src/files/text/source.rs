@@ -144,9 +144,17 @@ impl Read for Counted {
 
 impl Source {
     pub fn open(place: &Place, file: &FileEntry, options: &FileOptions) -> Result<Source> {
+        Source::new(place.open(file).map_err(|error| file_error(&file.path, error))?, file, options)
+    }
+
+    pub fn new(
+        stored: Box<dyn Read + Send>,
+        file: &FileEntry,
+        options: &FileOptions,
+    ) -> Result<Source> {
         let (stored_bytes, path) = (Arc::<AtomicU64>::default(), file.path.clone());
         let unreadable = |error| file_error(&file.path, error);
-        let stored = Counted(place.open(file).map_err(unreadable)?, stored_bytes.clone());
+        let stored = Counted(stored, stored_bytes.clone());
         let plain: Box<dyn Read + Send> =
             match options.compression.unwrap_or(options::codec_of(&path).0) {
                 Codec::Gzip => Box::new(flate2::read::MultiGzDecoder::new(stored)),

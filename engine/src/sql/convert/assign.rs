@@ -12,7 +12,7 @@ use crate::plan::{Expr, Plan, Value, types};
 use crate::sql::semantics::cast::{cast, limit_length};
 use crate::sql::semantics::{constant, fold};
 use crate::sql::statements::is_default;
-use crate::sql::{Binder, Target, parse, respell, syntax};
+use crate::sql::{Binder, Target, parameters, parse, respell, syntax};
 use crate::table::arrays;
 use crate::{Error, Result};
 
@@ -41,6 +41,17 @@ pub fn inserted_values(
     let names: Vec<String> = target.columns.iter().map(|column| column.name.clone()).collect();
     let relation = converter.rows(assigned, names.clone())?;
     Ok(converter.finish(relation, names))
+}
+
+/// A parameter that a query selects as it is takes the type of the column that it is for.
+pub fn imply_parameters(query: &logical::LogicalPlan, target: &Target) {
+    let logical::LogicalPlan::Projection(projection) = query else { return };
+    for (value, position) in projection.expr.iter().zip(&target.positions) {
+        let value = if let logical::Expr::Alias(alias) = value { &alias.expr } else { value };
+        if let Some(text) = value.as_literal().and_then(|own| own.try_as_str()?) {
+            parameters::imply(text, &types::of_column(target.columns[*position].column_type));
+        }
+    }
 }
 
 /// Checks a column's default, and returns it as it is stored unless it differs from row to row.

@@ -105,6 +105,7 @@ pub(super) fn plan(
     let values = relation.columns.iter().map(Field::expr);
     let named: Vec<(String, Expr)> = match target {
         Some(target) => {
+            assign::imply_parameters(logical, target);
             let row = converter.assigned(values.collect(), target, Converter::row_expr)?;
             target.columns.iter().map(|column| column.name.clone()).zip(row).collect()
         }

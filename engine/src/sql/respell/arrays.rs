@@ -3,12 +3,12 @@
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator, Expr};
 
 use crate::borrowed::cast::array_items;
-use crate::sql::names;
 use crate::sql::semantics::builtins::{ALL_OF, ANY_OF};
 use crate::sql::syntax::{
     alias, binary, call, cast, derived, fill, negated_if, quoted, select_from, take, text, text_of,
     unnamed,
 };
+use crate::sql::{names, parameters};
 use crate::{Error, Result};
 
 pub fn spelled_out(expr: &mut Expr) -> Result<Option<Expr>> {
@@ -158,6 +158,9 @@ fn items(array: &Expr) -> Result<Option<Vec<Expr>>> {
         Expr::Nested(inner) => items(inner)?,
         Expr::Cast { expr, data_type, .. } if let Some(to) = item_type(data_type) => {
             items(expr)?.map(|items| items.into_iter().map(|item| cast(item, to.clone())).collect())
+        }
+        _ if let Some(item) = text_of(array).and_then(|own| parameters::imply_array(&own)) => {
+            Some(vec![text(&item)])
         }
         _ if let Some(written) = text_of(array) => {
             let item =

@@ -7,7 +7,7 @@ use datafusion::sql::sqlparser::ast::{self, Expr, FunctionArg, FunctionArgExpr, 
 use super::Respell;
 use crate::sql::semantics::builtins::UNTYPED;
 use crate::sql::syntax::{alias, argument, call, fill, lone_call, quoted, take, text_of};
-use crate::sql::{definitions, foreign, names, parse, postgres, watching};
+use crate::sql::{definitions, foreign, names, parameters, parse, postgres, watching};
 use crate::{Error, Result};
 
 /// A chain of CTEs that each read the last twice doubles at every link.
@@ -131,6 +131,11 @@ fn value_of(arg: &FunctionArg) -> Option<Expr> {
 fn is_whole_constant(end: &Expr) -> bool {
     let other = ast::visit_expressions(end, |part| match part {
         Expr::Value(value) if value.to_string().parse::<u64>().is_ok() => ControlFlow::Continue(()),
+        _ if text_of(part)
+            .is_some_and(|it| it.parse::<i64>().is_ok() || parameters::is_stand_in(&it)) =>
+        {
+            ControlFlow::Continue(())
+        }
         Expr::Cast { data_type, .. } if data_type.to_string().contains("INT") => {
             ControlFlow::Continue(())
         }

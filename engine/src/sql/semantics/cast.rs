@@ -8,6 +8,7 @@ use super::calendar::step;
 use super::{constant, quoted};
 use crate::plan::types::{self, MAX_PRECISION, MICROS_PER_DAY, digits, power_of_ten};
 use crate::plan::{Arithmetic, Callee, Class, Comparison, Expr, ExprOp, Value};
+use crate::sql::parameters;
 use crate::table::Unsigned;
 use crate::{Error, Result};
 
@@ -69,6 +70,9 @@ pub fn lenient_cast(mut expr: Expr, to: &DataType) -> Result<Expr> {
 }
 
 fn borrowed_cast(expr: Expr, to: &DataType, lenient: bool) -> Result<Expr> {
+    if let Some(sample) = quoted(&expr).and_then(|text| parameters::imply(text, to)) {
+        return borrowed_cast(super::text(sample), to, lenient);
+    }
     let from = &expr.data_type;
     let mixes_time_and_number =
         from.is_temporal() && to.is_numeric() || from.is_numeric() && to.is_temporal();

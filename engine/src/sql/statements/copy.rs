@@ -7,6 +7,7 @@ use super::changes::{Subject, Write};
 use super::draft::column_positions;
 use super::options::{self, Given};
 use super::reader::Reader;
+use crate::files::client::{self, ClientCopy};
 use crate::files::options::Direction;
 use crate::plan::Plan;
 use crate::plan::files::{FileOptions, Files};
@@ -47,13 +48,20 @@ fn file_options(reader: &mut Reader, direction: Direction) -> Result<FileOptions
     if let Some(given) = options::wrapper(reader)? {
         return files::options::parse(&given, direction);
     }
-    if let Some(stream) = reader.eat_any(&["STDIN", "STDOUT", "PROGRAM"]) {
-        return Err(Error::unsupported(format!("COPY with {stream}")));
+    if reader.sees("PROGRAM") {
+        return Err(Error::unsupported("COPY with PROGRAM"));
     }
-    let mut given: Given = vec![("location".to_owned(), options::value(reader)?)];
+    let mut given = Given::new();
+    let is_client = reader.eat_any(&["STDIN", "STDOUT"]).is_some();
+    if !is_client {
+        given.push(("location".to_owned(), options::value(reader)?));
+    }
     reader.eat("WITH");
     let has_list = reader.sees("(");
     if has_list { options::list(reader, &mut given) } else { options::words(reader, &mut given) }?;
+    if is_client {
+        return client::options(given, direction);
+    }
     let mut options = files::options::parse(&given, direction)?;
     options.csv.is_postgres = has_list || given.iter().any(|(name, _)| name == "format");
     Ok(options)
@@ -62,7 +70,12 @@ fn file_options(reader: &mut Reader, direction: Direction) -> Result<FileOptions
 fn export(binder: Binder, reader: &mut Reader, query: Box<ast::Query>) -> Result<Command> {
     let options = file_options(reader, Direction::Write)?;
     reader.end()?;
-    Ok(Command::Export(Box::new(Export { plan: binder.query(query, None)?, options })))
+    let plan = binder.query(query, None)?;
+    if options.client.is_none() {
+        return Ok(Command::Export(Box::new(Export { plan, options })));
+    }
+    binder.activity.copy.set(ClientCopy::Out(client::format(&options)?)).ok();
+    Ok(Command::Query(plan))
 }
 
 fn load(
@@ -92,7 +105,13 @@ fn load(
         column.unsigned = own.unsigned;
         column
     });
-    let found: Files = binder.files(options, Some(declared.collect()))?;
+    let found: Files = if options.client.is_some() {
+        let found = client::files(options, declared.collect());
+        binder.activity.copy.set(ClientCopy::In(client::target(&found))).ok();
+        found
+    } else {
+        binder.files(options, Some(declared.collect()))?
+    };
     let source = syntax::table_function(COPIED_FILES, Vec::new(), subject.alias.clone());
     let query = syntax::select_from(source, |select| select.selection = condition)?;
     let listed: Vec<ast::ObjectName> =

@@ -37,7 +37,7 @@ use crate::plan::TableRef;
 use crate::{Error, Result, table};
 
 pub(super) fn bind(binder: Binder, sql: &str) -> Result<Command> {
-    let mut reader = Reader::new(sql)?;
+    let mut reader = Reader::with_parameters(sql, binder.parameters)?;
     binder.activity.tag.get_or_init(|| tag::of(&reader));
     match ours(binder, &mut reader)? {
         Some(command) => Ok(command),

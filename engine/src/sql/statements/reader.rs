@@ -8,6 +8,7 @@ use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Span, Token};
 
 use crate::sql::names::identifier;
+use crate::sql::parameters::{self, Parameter};
 use crate::sql::parse::{self, syntax_error};
 use crate::{Error, Result};
 
@@ -16,6 +17,10 @@ pub struct Reader(Parser<'static>);
 impl Reader {
     pub fn new(sql: &str) -> Result<Reader> {
         parse::parser(sql).map(Reader)
+    }
+
+    pub fn with_parameters(sql: &str, values: &[Parameter]) -> Result<Reader> {
+        parse::parser_of(parameters::fill(parse::tokenize(sql)?, values)?).map(Reader)
     }
 
     /// Has the parser read something.

@@ -9,13 +9,15 @@ use std::borrow::Cow;
 pub use sniff::{generated_name, sniff};
 use split::Dialect;
 
-use super::source::{Bad, Block, Cell, Fault, Row, Split};
+use super::source::{self, Bad, Block, Cell, Fault, Row, Split};
 use super::spellings::Number;
 use crate::files::rejects::shown;
-use crate::plan::files::{CsvOptions, FileOptions, MatchBy};
+use crate::plan::files::{CsvOptions, FileColumn, FileOptions, MatchBy};
 
 /// What DOS programs put after the last line.
 const DOS_END: u8 = 0x1a;
+/// What PostgreSQL's clients may put there.
+const END_OF_DATA: &[u8] = b"\\.";
 
 /// How one file is written.
 pub struct Layout {
@@ -28,6 +30,8 @@ pub struct Layout {
     pub width: usize,
     trims: bool,
     footer: Option<bool>,
+    /// Whether it is a client's, in which every line is a whole row, up to a last one of `\.`.
+    is_strict: bool,
     /// What was passed over that no option asked for.
     pub notice: Option<String>,
 }
@@ -56,12 +60,64 @@ impl<'a> Fields<'a> {
 }
 
 impl Layout {
+    /// The layout that the options give, with no guess. `None` if the header goes on after `head`.
+    pub fn as_told(
+        (head, is_last): (&[u8], bool),
+        options: &FileOptions,
+        columns: &[FileColumn],
+    ) -> Result<Option<Layout>, String> {
+        let csv = &options.csv;
+        let dialect = Dialect::new(csv.delimiter.as_deref().unwrap_or(","), csv);
+        let header_rows = usize::from(csv.header == Some(true));
+        let Split { block, taken_bytes, next_line } = dialect.split(head, is_last, 1, header_rows);
+        if header_rows > 0 && taken_bytes == 0 && !is_last {
+            return Ok(None);
+        }
+        let text = source::text(&head[..taken_bytes], &mut Vec::new(), &mut Vec::new(), None);
+        let fields = Fields { text: &text, cells: &block.cells };
+        let names: Vec<_> =
+            block.cells.iter().map(|cell| unescaped(fields.raw(cell), &dialect)).collect();
+        if options.match_by.is_some() && !names.iter().eq(columns.iter().map(|column| &column.name))
+        {
+            return Err(format!(
+                "the header {} does not match the columns",
+                shown(text.trim_end())
+            ));
+        }
+        Ok(Some(Layout {
+            dialect,
+            first_line: next_line,
+            names,
+            width: columns.len(),
+            trims: false,
+            footer: Some(false),
+            is_strict: true,
+            notice: None,
+        }))
+    }
+
     pub fn split(&self, bytes: &[u8], is_last: bool, line: u64) -> Split {
         let mut split = self.dialect.split(bytes, is_last, line, usize::MAX);
         let Block { rows, bad, cells, .. } = &mut split.block;
         if line < self.first_line {
             rows.retain(|row| row.line >= self.first_line);
             bad.retain(|bad| bad.row.line >= self.first_line);
+        }
+        if self.is_strict {
+            let is_mark = |row: &Row| &bytes[row.range()] == END_OF_DATA;
+            let Some(mark) = rows.iter().position(is_mark).map(|at| rows.remove(at)) else {
+                return split;
+            };
+            if !bytes[mark.range().end..].trim_ascii().is_empty() {
+                bad.push(mark.malformed("\\. ends the data, and more follows it"));
+                return split;
+            }
+            rows.retain(|row| row.line < mark.line);
+            if !is_last {
+                // More may yet follow.
+                (split.taken_bytes, split.next_line) = (mark.bytes.start as usize, mark.line);
+            }
+            return split;
         }
         let values = |row: &Row| {
             let cells = cells[row.cells.start as usize..row.cells.end as usize].iter();
@@ -124,11 +180,14 @@ impl Layout {
         rows.retain(|row| {
             let cells = fields.of(row);
             let is_wide_enough = cells.len() >= self.width;
-            if !(keeps_empty && is_wide_enough) && cells.iter().all(|cell| fields.is_blank(cell)) {
+            let may_drop = !(self.is_strict || keeps_empty && is_wide_enough);
+            if may_drop && cells.iter().all(|cell| fields.is_blank(cell)) {
                 empty_rows += u64::from(is_wide_enough);
                 return false;
             }
             let remedy = match cells.get(self.width..) {
+                Some([]) => return true,
+                _ if self.is_strict => "set FORMAT or DELIMITER, or list the columns that it has",
                 Some(more) if more.iter().all(|cell| fields.raw(cell).trim().is_empty()) => return true,
                 Some(_) if options.match_by == Some(MatchBy::Position) && self.names.is_empty() => return true,
                 None if csv.pads_short_rows => return true,

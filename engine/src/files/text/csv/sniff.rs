@@ -204,6 +204,7 @@ impl Reading {
             width: self.width,
             trims: options.csv.trims.unwrap_or(is_padded && !options.csv.has_backslashes),
             footer: options.csv.footer,
+            is_strict: false,
             notice: notice.or(self.notice),
             dialect: self.dialect,
         })

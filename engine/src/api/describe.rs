@@ -1,0 +1,69 @@
+//! What a statement takes and gives, found by binding it. Nothing runs, and nothing is logged.
+
+use std::sync::{Arc, mpsc as blocking};
+
+use datafusion::arrow::datatypes::{DataType, SchemaRef};
+
+use super::database::Shared;
+use super::job::{Job, result_schema};
+use super::run::{self, Request};
+use super::session::{Session, State};
+use super::upkeep::check_report;
+use crate::files::client::{ClientCopy, CopyTarget};
+use crate::monitor::Activity;
+use crate::sql::Command;
+use crate::sql::parameters::{self, Parameter};
+use crate::sql::statements::Control::{Commit, Rollback, RollbackTo};
+use crate::{Error, Result};
+
+#[derive(Clone, Debug, Default)]
+pub struct Description {
+    pub parameters: Vec<DataType>,
+    /// As [`Rows::schema`](crate::Rows::schema) will have them, but for the digits of a NUMERIC that
+    /// depend on a parameter's. `None` for a COPY.
+    pub columns: Option<SchemaRef>,
+    /// Of `COPY ... FROM STDIN`.
+    pub copy_target: Option<CopyTarget>,
+}
+
+pub(super) fn describe(
+    shared: &Arc<Shared>,
+    session: &Session,
+    activity: Arc<Activity>,
+    sql: String,
+    given: Vec<Parameter>,
+) -> Result<Description> {
+    let settings = session.settings(shared.settings());
+    let mut job = Job::new(shared.clone(), settings, activity.clone(), blocking::channel().0);
+    let has_failed = matches!(session.state, State::Failed);
+    let work = match &session.state {
+        State::Open(work) => work.clone(),
+        _ => job.begin(&session.temporary)?,
+    };
+    let describe = move || {
+        let bound = parameters::infer(&given, |values| {
+            job.bind(&Request::Sql(sql.clone(), values.to_vec()), &work, false)
+        });
+        if has_failed
+            && !matches!(bound, Ok((_, Command::Control(Commit | Rollback | RollbackTo(_)))))
+        {
+            return Err(Error::TransactionFailed);
+        }
+        let (parameters, command) = bound?;
+        let mut description = Description { parameters, ..Description::default() };
+        match (job.activity.copy.get(), command) {
+            (Some(ClientCopy::In(target)), _) => description.copy_target = Some(target.clone()),
+            (None, Command::Query(plan) | Command::Intervene(_, plan)) => {
+                description.columns = Some(result_schema(&plan))
+            }
+            (None, Command::Check) => {
+                description.columns = Some(result_schema(&check_report([0, 0])))
+            }
+            _ => {}
+        }
+        Ok(description)
+    };
+    // Planning needs the deep stack of the pool's threads.
+    let planner = run::runtime()?.spawn_blocking(describe);
+    pollster::block_on(activity.cancellation.or(async { planner.await? }))
+}
