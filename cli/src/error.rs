@@ -17,4 +17,14 @@ pub enum Error {
     Connection { server: String, cause: String },
     #[error("cannot write the result: {0}")]
     Output(#[from] io::Error),
+    #[error("serve needs --db, or a --config file that names its cluster")]
+    NoFolder,
+    #[error("cannot listen on {address}: {cause}")]
+    Listen { address: String, cause: io::Error },
+    #[error("{address} is not a loopback address, so it needs TLS; set sslCertFile and sslKeyFile")]
+    TlsNeeded { address: std::net::SocketAddr },
+    #[error("sslCertFile and sslKeyFile go together")]
+    TlsHalfGiven,
+    #[error("cannot use {} for TLS: {cause}", path.display())]
+    TlsFile { path: std::path::PathBuf, cause: String },
 }

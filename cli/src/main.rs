@@ -3,15 +3,14 @@
 mod backup;
 mod demo;
 mod devices;
-mod error;
 mod input;
 mod output;
-mod settings;
 mod terminal;
 
 use std::process::ExitCode;
 
 use clap::Parser;
+use penstock_cli::{error, serve, settings};
 
 use error::Error;
 
@@ -24,6 +23,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 enum Command {
     /// Run SQL from an argument, a file, a pipe or the keyboard
     Sql(terminal::Arguments),
+    /// Serve a database to PostgreSQL's clients
+    Serve(serve::Arguments),
     /// Copy a database to a new or empty folder, checking all of it on the way
     Backup(backup::Backup),
     /// Make a database of a backup, in a new or empty folder
@@ -42,6 +43,7 @@ fn main() -> ExitCode {
     unsafe { std::env::set_var("NODEVICE_SELECT", "1") };
     let ran = match Command::parse() {
         Command::Sql(arguments) => terminal::run(arguments),
+        Command::Serve(arguments) => serve::run(arguments),
         Command::Backup(arguments) => backup::copy(&arguments.db, &arguments.to),
         Command::Restore(arguments) => backup::copy(&arguments.from, &arguments.db),
         Command::Check(arguments) => backup::check(&arguments.db),

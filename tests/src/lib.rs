@@ -2,6 +2,7 @@
 
 pub mod messages;
 pub mod random;
+pub mod server;
 pub mod sql_files;
 pub mod tpch;
 

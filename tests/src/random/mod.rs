@@ -4,7 +4,7 @@
 //! Compiling a kernel takes far longer than running one on small tables. So a seed gives a schema
 //! and the shapes of queries, and each round gives those other rows and other literals.
 
-mod dice;
+pub(crate) mod dice;
 mod expr;
 mod query;
 mod tables;

@@ -1,0 +1,11 @@
+//! psycopg 3. The checks are in `driver.py`.
+
+use crate::{output, serve};
+
+#[test]
+fn psycopg_gets_back_what_it_sends() {
+    let served = serve(&[]);
+    output(
+        served.tool("python3").arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/server/driver.py")),
+    );
+}
