@@ -12,7 +12,7 @@ const PEER: &str = include_str!("../peer.py");
 const WITH_TPCDS: [&str; 2] = ["duckdb==1.5.5", "duckdb-extension-tpcds==1.5.5"];
 
 /// Makes a Python environment that has `packages`, and returns its Python.
-fn install(environment: PathBuf, packages: &[&str]) -> Result<PathBuf> {
+pub fn install(environment: PathBuf, packages: &[&str]) -> Result<PathBuf> {
     run(Command::new("python3").args(["-m", "venv"]).arg(&environment))?;
     let python = environment.join(if cfg!(windows) { "Scripts/python" } else { "bin/python" });
     let install = ["-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--upgrade"];

@@ -11,6 +11,7 @@ mod generate;
 mod ours;
 mod random;
 mod report;
+mod server;
 mod spooling;
 mod suite;
 
@@ -51,6 +52,10 @@ enum Step {
     Files(files::Options),
     #[command(hide = true)]
     FilesTask(files::Task),
+    /// Time the server's stops and its monitoring, compare it with PostgreSQL, and soak it
+    Server(server::Options),
+    #[command(hide = true)]
+    Serve(penstock_cli::serve::Arguments),
     /// Run the SQL tests in a folder on every profile
     SqlTests { folder: PathBuf },
     /// Run the random comparison for longer than the tests do
@@ -170,6 +175,8 @@ fn main() -> ExitCode {
         Step::Changes(options) => changes::run(&options),
         Step::Files(options) => files::run_all(options),
         Step::FilesTask(task) => files::run_task(&task),
+        Step::Server(options) => server::run(&options),
+        Step::Serve(arguments) => penstock_cli::serve::run(arguments).map_err(Into::into),
         Step::Random(options) => random::run(&options),
         Step::SqlTests { folder } => sql_tests(&folder),
     };
