@@ -79,6 +79,11 @@ impl ColumnType {
         self.integer_range().is_none()
     }
 
+    /// The `n` of `TEXT(n)`.
+    pub fn max_chars(self) -> Option<u32> {
+        if let Self::Text { max_chars } = self { max_chars } else { None }
+    }
+
     /// The integers that a column of this type can store; `None` for byte strings.
     pub fn integer_range(self) -> Option<RangeInclusive<i128>> {
         Some(match self {

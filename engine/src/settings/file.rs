@@ -39,7 +39,7 @@ impl Settings {
     }
 }
 
-/// The keys of one file that have a value, with that value as text.
+/// The keys of one file, with their values as text.
 struct Entries<'a> {
     file: &'a Path,
     pairs: Vec<(String, String)>,
@@ -57,17 +57,17 @@ impl Entries<'_> {
             }
             value => Map::from_iter([(key, value)]),
         });
-        let pairs = opened.filter_map(|(key, value)| match value {
-            Value::Null => None,
-            Value::String(text) => (!text.is_empty()).then_some((key, text)),
-            other => Some((key, other.to_string())),
+        let pairs = opened.map(|(key, value)| match value {
+            Value::Null => (key, String::new()),
+            Value::String(text) => (key, text),
+            other => (key, other.to_string()),
         });
         Ok(Entries { file, pairs: pairs.collect() })
     }
 
     fn take(&mut self, wanted: &str) -> Option<String> {
         let found = self.pairs.extract_if(.., |(key, _)| key.eq_ignore_ascii_case(wanted));
-        found.last().map(|(_, value)| value)
+        found.last().map(|(_, value)| value).filter(|value| !value.is_empty())
     }
 
     fn apply(mut self, settings: &mut Settings, warnings: &mut Vec<String>) -> Result<()> {
@@ -82,12 +82,13 @@ impl Entries<'_> {
         }
         for (key, value) in &self.pairs {
             let renamed = RENAMED.iter().find(|(theirs, _)| theirs.eq_ignore_ascii_case(key));
+            let mut ignore = |reason: &str| {
+                warnings.push(format!("{}: {key:?} {reason}, and is ignored", self.file.display()))
+            };
             match Setting::named(renamed.map_or(key, |(_, ours)| ours)) {
+                Ok(_) if value.is_empty() => ignore("has no value"),
                 Ok(setting) => setting.assign(settings, value)?,
-                Err(_) => warnings.push(format!(
-                    "{}: {key:?} is not a setting of Penstock, and is ignored",
-                    self.file.display()
-                )),
+                Err(_) => ignore("is not a setting of Penstock"),
             }
         }
         Ok(())

@@ -4,7 +4,7 @@
 
 use datafusion::sql::sqlparser::ast::{self, Expr, FunctionArg, FunctionArgExpr};
 use datafusion::sql::sqlparser::parser::Parser;
-use penstock_storage::{Change, ColumnDef, ColumnId, ColumnType, DefinitionKind, DefinitionName};
+use penstock_storage::{Change, ColumnDef, ColumnId, DefinitionKind, DefinitionName};
 
 use super::statements::options::{self, Given};
 use super::statements::{Reader, quoted, schemas};
@@ -24,8 +24,7 @@ pub fn definition_name(table: &TableRef) -> DefinitionName {
 }
 
 pub fn declared(column: &ColumnDef) -> FileColumn {
-    let max_chars =
-        if let ColumnType::Text { max_chars } = column.column_type { max_chars } else { None };
+    let max_chars = column.column_type.max_chars();
     let plain = FileColumn::new(&column.name, types::of_column(column.column_type));
     FileColumn { max_chars, nullable: column.nullable, ..plain }
 }

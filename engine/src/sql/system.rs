@@ -296,7 +296,7 @@ impl<'a> Lister<'a> {
                  #character_maximum_length #numeric_precision #numeric_scale is_identity",
                 self.columns().map(|(it, place, column)| {
                     let (own, digits) = (it.options.column(column.id), types::digits(&types::of_column(column.column_type)));
-                    let length = if let ColumnType::Text { max_chars } = column.column_type { max_chars } else { None };
+                    let length = column.column_type.max_chars();
                     let rest = vec![
                         text(&column.name), number(place + 1), or_null(own.default.as_ref(), text), yes(column.nullable),
                         text(standard_name(column.column_type)), or_null(length, number),

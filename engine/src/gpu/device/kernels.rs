@@ -1,22 +1,30 @@
 //! Compiled kernels, cached by program and saved between runs.
 //!
-//! Each is compiled by the first thread that wants it, so different kernels compile in parallel.
+//! A driver cannot be interrupted, so each is compiled on a thread of its own, which a statement
+//! that is stopped does not wait for.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use hashbrown::HashMap;
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex};
 use penstock_shaders::{Access, Program, abi};
 use wgpu::BufferBindingType;
 
 use super::Guarded;
 use crate::gpu::GpuError;
+use crate::gpu::error::panic_message;
 
 /// Bounds the memory of a server that is sent ever new shapes of query.
 const MAX_KERNELS: usize = 4096;
+/// Drivers compile on the caller's stack.
+const STACK_BYTES: usize = 16 << 20;
+const WANTED_CHECK: Duration = Duration::from_millis(10);
 
 pub struct Compiled {
     /// Six digits of the source's hash.
@@ -32,12 +40,26 @@ pub struct Kernels {
     clock: AtomicU64,
     compiled: AtomicU64,
     saved: Option<(wgpu::PipelineCache, PathBuf)>,
+    compilers: Mutex<Vec<JoinHandle<()>>>,
 }
 
 #[derive(Default)]
 struct Entry {
-    kernel: Arc<OnceLock<Result<Arc<Compiled>, GpuError>>>,
+    slot: Arc<Slot>,
     used_at: u64,
+}
+
+#[derive(Default)]
+struct Slot {
+    kernel: Mutex<Option<Result<Arc<Compiled>, GpuError>>>,
+    filled: Condvar,
+}
+
+impl Slot {
+    fn fill(&self, kernel: Result<Compiled, GpuError>) {
+        *self.kernel.lock() = Some(kernel.map(Arc::new));
+        self.filled.notify_all();
+    }
 }
 
 impl Kernels {
@@ -57,8 +79,8 @@ impl Kernels {
             Some((unsafe { device.create_pipeline_cache(&descriptor) }, path))
         };
         let saved = guarded.attempt("load saved kernels", 0, |device| Ok(open(device)));
-        let (entries, clock, compiled) = Default::default();
-        Kernels { guarded, entries, clock, compiled, saved: saved.ok().flatten() }
+        let (entries, clock, compiled, compilers) = Default::default();
+        Kernels { guarded, entries, clock, compiled, compilers, saved: saved.ok().flatten() }
     }
 
     pub fn compiled(&self) -> u64 {
@@ -67,68 +89,61 @@ impl Kernels {
 
     pub fn sources(&self) -> Vec<(String, Arc<str>)> {
         let entries = self.entries.lock();
-        let kernels = entries.values().filter_map(|entry| entry.kernel.get()?.as_ref().ok());
+        let kernels = entries.values().filter_map(|entry| entry.slot.kernel.lock().clone()?.ok());
         kernels.map(|kernel| (kernel.name.clone(), kernel.source.clone())).collect()
     }
 
-    pub fn get(&self, program: &Program) -> Result<Arc<Compiled>, GpuError> {
+    /// Waits for the kernel until `check_wanted` fails.
+    pub fn get(
+        &self,
+        program: &Program,
+        check_wanted: &dyn Fn() -> crate::Result<()>,
+    ) -> crate::Result<Arc<Compiled>> {
         let slot = {
             let mut entries = self.entries.lock();
             if entries.len() > MAX_KERNELS {
                 let oldest = entries.values().map(|entry| entry.used_at).min();
                 entries.retain(|_, entry| Some(entry.used_at) != oldest);
             }
-            let entry = entries.entry_ref(program).or_default();
+            let entry = entries.entry_ref(program).or_insert_with(|| self.start(program.clone()));
             entry.used_at = self.clock.fetch_add(1, Relaxed);
-            entry.kernel.clone()
+            entry.slot.clone()
         };
-        let compiled = slot.get_or_init(|| self.compile(program).map(Arc::new)).clone();
+        let mut kernel = slot.kernel.lock();
+        let compiled = loop {
+            match &*kernel {
+                Some(compiled) => break compiled.clone(),
+                None => check_wanted()?,
+            }
+            slot.filled.wait_for(&mut kernel, WANTED_CHECK);
+        };
+        drop(kernel);
         // The cause may pass, as a lack of memory does.
-        compiled.inspect_err(|_| drop(self.entries.lock().remove(program)))
+        Ok(compiled.inspect_err(|_| drop(self.entries.lock().remove(program)))?)
     }
 
-    fn compile(&self, program: &Program) -> Result<Compiled, GpuError> {
-        let source: Arc<str> = program.source().into();
-        let mut hasher = DefaultHasher::new();
-        source.hash(&mut hasher);
-        let name = format!("{:06x}", hasher.finish() >> 40);
-        log::debug!("compiling kernel {name}:\n{source}");
+    fn start(&self, program: Program) -> Entry {
         self.compiled.fetch_add(1, Relaxed);
-        self.guarded.attempt("compile a kernel", 0, |device| {
-            let label = Some(name.as_str());
-            let module = wgpu::ShaderModuleDescriptor {
-                label,
-                source: wgpu::ShaderSource::Wgsl((*source).into()),
-            };
-            let checks = wgpu::ShaderRuntimeChecks {
-                force_loop_bounding: false,
-                ..wgpu::ShaderRuntimeChecks::checked()
-            };
-            // SAFETY: the one check dropped guards against endless loops. Generated code has no
-            // loops, and each in a block counts to a bound or retries a weak exchange.
-            let module = unsafe { device.create_shader_module_trusted(module, checks) };
-            let entries = &layout_entries(program);
-            let layout = device
-                .create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label, entries });
-            let pipeline_layout = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
-                label,
-                bind_group_layouts: &[Some(&layout)],
-                immediate_size: 0,
-            });
-            let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
-                label,
-                layout: Some(&pipeline_layout),
-                module: &module,
-                entry_point: None,
-                // Kernels clear just the workgroup memory that they use.
-                compilation_options: wgpu::PipelineCompilationOptions {
-                    constants: &[],
-                    zero_initialize_workgroup_memory: false,
-                },
-                cache: self.saved.as_ref().map(|(cache, _)| cache),
-            });
-            Ok(Compiled { name: name.clone(), source: source.clone(), pipeline, layout })
-        })
+        let (entry, guarded) = (Entry::default(), self.guarded.clone());
+        let (slot, cache) =
+            (entry.slot.clone(), self.saved.as_ref().map(|(cache, _)| cache.clone()));
+        let refused = |reason| Err(GpuError::Refused { action: "compile a kernel", reason });
+        let work = move || {
+            let compiled =
+                catch_unwind(AssertUnwindSafe(|| compile(&guarded, cache.as_ref(), &program)));
+            slot.fill(compiled.unwrap_or_else(|panic| refused(panic_message(&*panic))));
+        };
+        let mut compilers = self.compilers.lock();
+        compilers.retain(|compiler| !compiler.is_finished());
+        match thread::Builder::new()
+            .name("penstock-compile".into())
+            .stack_size(STACK_BYTES)
+            .spawn(work)
+        {
+            Ok(compiler) => compilers.push(compiler),
+            Err(error) => entry.slot.fill(refused(error.to_string())),
+        }
+        entry
     }
 
     /// Replaces the file in one step, since other processes may be reading it.
@@ -151,10 +166,58 @@ impl Kernels {
 
 impl Drop for Kernels {
     fn drop(&mut self) {
+        self.compilers.get_mut().drain(..).for_each(|compiler| drop(compiler.join()));
         if let Err(error) = self.save() {
             log::warn!("compiled kernels were not saved: {error}");
         }
     }
+}
+
+fn compile(
+    guarded: &Guarded,
+    cache: Option<&wgpu::PipelineCache>,
+    program: &Program,
+) -> Result<Compiled, GpuError> {
+    let source: Arc<str> = program.source().into();
+    let mut hasher = DefaultHasher::new();
+    source.hash(&mut hasher);
+    let name = format!("{:06x}", hasher.finish() >> 40);
+    log::debug!("compiling kernel {name}:\n{source}");
+    guarded.attempt("compile a kernel", 0, |device| {
+        let label = Some(name.as_str());
+        let module = wgpu::ShaderModuleDescriptor {
+            label,
+            source: wgpu::ShaderSource::Wgsl((*source).into()),
+        };
+        let checks = wgpu::ShaderRuntimeChecks {
+            force_loop_bounding: false,
+            ..wgpu::ShaderRuntimeChecks::checked()
+        };
+        // SAFETY: the one check dropped guards against endless loops. Generated code has no
+        // loops, and each in a block counts to a bound or retries a weak exchange.
+        let module = unsafe { device.create_shader_module_trusted(module, checks) };
+        let entries = &layout_entries(program);
+        let layout =
+            device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label, entries });
+        let pipeline_layout = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
+            label,
+            bind_group_layouts: &[Some(&layout)],
+            immediate_size: 0,
+        });
+        let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+            label,
+            layout: Some(&pipeline_layout),
+            module: &module,
+            entry_point: None,
+            // Kernels clear just the workgroup memory that they use.
+            compilation_options: wgpu::PipelineCompilationOptions {
+                constants: &[],
+                zero_initialize_workgroup_memory: false,
+            },
+            cache,
+        });
+        Ok(Compiled { name: name.clone(), source: source.clone(), pipeline, layout })
+    })
 }
 
 fn layout_entries(program: &Program) -> Vec<wgpu::BindGroupLayoutEntry> {

@@ -137,11 +137,15 @@ impl Device {
     }
 
     /// Compiles the kernel's program, unless that was done before.
-    pub fn load(&self, kernel: Kernel) -> Result<Arc<Loaded>, GpuError> {
+    pub fn load(
+        &self,
+        kernel: Kernel,
+        check_wanted: &dyn Fn() -> crate::Result<()>,
+    ) -> crate::Result<Arc<Loaded>> {
         if kernel.program.bindings().count() + 1 > self.limits.bindings {
-            return Err(self.limits.too_large("one step of the statement"));
+            return Err(self.limits.too_large("one step of the statement").into());
         }
-        let compiled = self.kernels.get(&kernel.program)?;
+        let compiled = self.kernels.get(&kernel.program, check_wanted)?;
         Ok(Arc::new(Loaded { compiled, kernel }))
     }
 

@@ -52,6 +52,10 @@ fn for_stride(slots: u64, stride: u32) -> u64 {
     slots.div_ceil(stride.div_ceil(COMMON_STRIDE).into())
 }
 
+fn new_groups(outcome: &Outcome) -> u64 {
+    outcome.status(abi::STATUS_NEW_KEYS).into()
+}
+
 impl GroupTable {
     pub(super) fn new(
         run: &Run,
@@ -126,33 +130,29 @@ impl GroupTable {
         run.launch_each(parts, &[stages, &[&last]].concat(), &sink, done)
     }
 
-    fn accept(&mut self, outcomes: &[Outcome]) -> Result<()> {
-        for outcome in outcomes {
-            outcome.accept()?;
-            self.groups += u64::from(outcome.status(abi::STATUS_NEW_KEYS));
-        }
-        Ok(())
-    }
-
     /// Folds `parts` into the empty table. False if that proved too small, and was replaced.
     fn try_whole(&mut self, run: &Run, parts: &[Part], stages: &[&Stage]) -> Result<bool> {
         let rows: u64 = parts.iter().map(Part::rows).sum();
-        let (mut outcomes, mut full) = (Vec::new(), false);
+        let (mut outcomes, mut accepted, mut full) = (Vec::new(), 0, false);
         self.fold(run, parts, stages, &mut |outcome| {
             // The long searches of a nearly full table can also exhaust a driver's loops.
             let gave_up = [abi::STATUS_TABLE_FULL, abi::STATUS_CUT_SHORT]
                 .map(|word| outcome.status(word))
                 != [0, 0];
             full |= gave_up && self.slots < 2 * rows;
+            // Counted at once, so that those who watch see a long scan advance.
             if !full {
-                outcome.check()?;
+                outcome.accept()?;
+                accepted += 1;
             }
             outcomes.push(outcome);
             Ok(!full)
         })?;
         if !full {
-            return self.accept(&outcomes).map(|()| true);
+            self.groups = outcomes.iter().map(new_groups).sum();
+            return Ok(true);
         }
+        outcomes[..accepted].iter().for_each(Outcome::retract);
         let total = |count: fn(&Outcome) -> u64| outcomes.iter().map(count).sum::<u64>() as f64;
         let arriving = rows as f64 * total(Outcome::rows_out) / total(Outcome::rows_in);
         let slots = ((2.0 * arriving) as u64).clamp(2 * self.slots, MAX_GROWTH * self.slots);
@@ -214,12 +214,12 @@ impl Sink for GroupTable {
                 self.grow(run, self.groups + lot.rows())?;
                 return run.feed(&lots[index..], stages, self);
             }
-            let mut outcomes = Vec::new();
+            let mut groups = self.groups;
             self.fold(run, &lots[index..=index], stages, &mut |outcome| {
-                outcomes.push(outcome);
-                Ok(true)
+                groups += new_groups(&outcome);
+                outcome.accept().map(|()| true)
             })?;
-            self.accept(&outcomes)?;
+            self.groups = groups;
         }
         Ok(())
     }

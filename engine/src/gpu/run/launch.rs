@@ -74,13 +74,22 @@ impl Outcome {
 
     /// Counts its rows, unless it failed.
     pub fn accept(&self) -> Result<()> {
-        self.check()?;
+        self.check().map(|()| self.count(|count| count))
+    }
+
+    /// Takes back the rows of work that was accepted and must be done again.
+    pub fn retract(&self) {
+        self.count(u64::wrapping_neg);
+    }
+
+    fn count(&self, signed: fn(u64) -> u64) {
         for (booking, rows) in self.bookings.iter().zip(self.counts.windows(2)) {
-            let chunks = |rows: u64| self.chunks.min(rows);
-            booking.sees.iter().for_each(|counters| counters.emit(rows[0], chunks(rows[0])));
-            booking.emits.iter().for_each(|counters| counters.emit(rows[1], chunks(rows[1])));
+            for (nodes, rows) in [(booking.sees.as_slice(), rows[0]), (&booking.emits, rows[1])] {
+                nodes
+                    .iter()
+                    .for_each(|node| node.emit(signed(rows), signed(self.chunks.min(rows))));
+            }
         }
-        Ok(())
     }
 }
 
@@ -101,11 +110,8 @@ impl Run<'_> {
         };
         let stages = || [&*first].into_iter().chain(stages.iter().copied());
         let steps = stages().map(|stage| &stage.step).collect();
-        let loaded = self.gpu.device.load(shaders::generate(&shaders::Pipeline {
-            steps,
-            sink,
-            large_scan,
-        }))?;
+        let kernel = shaders::generate(&shaders::Pipeline { steps, sink, large_scan });
+        let loaded = self.gpu.device.load(kernel, &|| self.check_wanted())?;
         let mut commands = dispatches(&loaded, &part.spans, self.limits().busy_tiles);
         commands.extend(reads);
         let bookings = stages().map(|stage| (stage.booking.clone(), stage.drops_rows())).collect();
@@ -249,7 +255,7 @@ impl Run<'_> {
         self.check_wanted()?;
         let (mut commands, mut name) = (Vec::new(), String::new());
         for (kernel, grid) in kernels {
-            let loaded = self.gpu.device.load(kernel)?;
+            let loaded = self.gpu.device.load(kernel, &|| self.check_wanted())?;
             loaded.name().clone_into(&mut name);
             commands.push(Command::Dispatch(Dispatch { loaded, spans: Vec::new(), grid }));
         }

@@ -51,7 +51,7 @@ use translate::Translator;
 
 pub use room::part_rows;
 
-/// Drivers compile kernels on the caller's stack.
+/// Translating and generating recurse over expressions.
 const STACK_BYTES: usize = 16 << 20;
 /// How far the device may run ahead of the reader.
 const OUTPUT_BATCHES: usize = 4;

@@ -5,7 +5,7 @@ use datafusion::common::DFSchema;
 use datafusion::logical_expr as logical;
 use datafusion::sql::planner::PlannerContext;
 use datafusion::sql::sqlparser::ast;
-use penstock_storage::{ColumnDef, ColumnType, Scalar};
+use penstock_storage::{ColumnDef, Scalar};
 
 use super::{Converter, Scope};
 use crate::plan::{Expr, Plan, Value, types};
@@ -97,8 +97,7 @@ fn bound(binder: Binder, value: ast::Expr) -> Result<logical::Expr> {
 }
 
 fn fitted(value: Expr, column: &ColumnDef) -> Result<Expr> {
-    let max_chars =
-        if let ColumnType::Text { max_chars } = column.column_type { max_chars } else { None };
+    let max_chars = column.column_type.max_chars();
     Ok(fold(limit_length(cast(value, &types::of_column(column.column_type))?, max_chars)))
 }
 
