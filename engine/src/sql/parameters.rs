@@ -173,9 +173,10 @@ pub(super) fn imply(text: &str, to: &DataType) -> Option<&'static str> {
         Some(at) => (at, DataType::new_list(to.clone(), true)),
         None => (text.strip_prefix(WHOLE)?, to.clone()),
     };
-    IMPLIED
-        .with_borrow_mut(|all| Some(*all.get_mut(at.parse::<usize>().ok()?)? = Some(implied)))?;
-    Some(sample(to))
+    IMPLIED.with_borrow_mut(|all| {
+        *all.get_mut(at.parse::<usize>().ok()?)? = Some(implied);
+        Some(sample(to))
+    })
 }
 
 /// If `text` is a stand-in, notes that it is an array, and gives one for its items.

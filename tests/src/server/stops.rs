@@ -80,8 +80,8 @@ fn reach(served: &Served, client: &mut Client, watcher: &mut Client, phase: Phas
             .expect("some statement takes a while to plan"),
         Phase::Joining => {
             let id = start(client, watcher, ENDLESS_JOIN);
-            wait_for("the tables to be read", || {
-                (rows_of(watcher, &id, "ReadTable") >= 400_000).then_some(())
+            wait_for("the build sides to be read", || {
+                (rows_of(watcher, &id, "ReadTable") >= 300_000).then_some(())
             });
             // Long enough for a kernel to be compiled and launched.
             std::thread::sleep(Duration::from_millis(300));
