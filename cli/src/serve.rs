@@ -30,11 +30,12 @@ pub fn run(arguments: Arguments) -> Result<()> {
     arguments.listen.map_or(Ok(()), |address| settings.set("listen", &address))?;
     let folder = arguments.db.or(settings.folder().map(PathBuf::from)).ok_or(Error::NoFolder)?;
     let database = Database::open(folder, settings)?;
+    let server = Server::bind(database.clone())?;
     if database.password_verifier(SUPERUSER).is_none() {
         set_first_password(&database)?;
     }
     // A service may have no standard output, and is then served all the same.
-    Server::bind(database)?.run(|address| _ = writeln!(io::stdout(), "Listening on {address}"))
+    server.run(|address| _ = writeln!(io::stdout(), "Listening on {address}"))
 }
 
 fn set_first_password(database: &Database) -> Result<()> {

@@ -12,6 +12,7 @@ use penstock_tests::server::{Served, soak};
 use crate::{Result, figures};
 
 const SOAK_CLIENTS: u64 = 64;
+const IDLE_CHECK: Duration = Duration::from_millis(50);
 const WATCHINGS: usize = 300;
 /// The soak's memory is shown for this many equal stretches.
 const STRETCHES: usize = 10;
@@ -68,18 +69,46 @@ fn milliseconds(time: Duration) -> f64 {
     time.as_secs_f64() * 1e3
 }
 
+/// How long the server goes on computing. A stopped statement's planning may outlast it.
+fn time_until_idle(served: &Served) -> Duration {
+    let ticks = || -> Option<u64> {
+        let stat = std::fs::read_to_string(format!("/proc/{}/stat", served.process_id())).ok()?;
+        stat.rsplit_once(')')?
+            .1
+            .split_whitespace()
+            .skip(11)
+            .take(2)
+            .map(|it| it.parse::<u64>().ok())
+            .sum()
+    };
+    let started = Instant::now();
+    loop {
+        let (before, time) = (ticks(), started.elapsed());
+        std::thread::sleep(IDLE_CHECK);
+        if ticks() <= before.map(|ticks| ticks + 1) {
+            return time;
+        }
+    }
+}
+
 fn time_stops(device: &str, runs: u32) -> Result<()> {
     let served = serve(&[])?;
     served.client().query(SETUP);
     println!(
-        "\nUntil a statement and its spool files are gone, on the {device}: the slowest of {runs}, in ms"
+        "\nStops on the {device}, the slowest of {runs}, in ms: until the statement and its files are gone / until the server is idle"
     );
     println!("{:10}{}", "", WAYS.map(|way| format!("{:>19}", format!("{way:?}"))).concat());
     for phase in PHASES {
-        let slowest = |way| (0..runs).map(|_| stops::stop(&served, device, phase, way)).max();
-        let times =
-            WAYS.map(|way| format!("{:19.1}", milliseconds(slowest(way).unwrap_or_default())));
-        println!("{:10}{}", format!("{phase:?}"), times.concat());
+        let slowest = |way| {
+            let (mut gone, mut idle) = (0.0_f64, 0.0_f64);
+            for _ in 0..runs {
+                let time = stops::stop(&served, device, phase, way);
+                gone = gone.max(milliseconds(time));
+                idle = idle.max(milliseconds(time + time_until_idle(&served)));
+            }
+            format!("{:>19}", format!("{gone:.1} / {idle:.0}"))
+        };
+        println!("{:10}{}", format!("{phase:?}"), WAYS.map(slowest).concat());
     }
     Ok(())
 }

@@ -55,8 +55,9 @@ impl Clients {
         self.known.lock().get(key).inspect(|activity| activity.cancel());
     }
 
-    pub fn are_busy(&self) -> bool {
-        self.known.lock().values().any(|activity| activity.is_busy.load(Relaxed))
+    /// Whether any with such an id is owed an answer.
+    pub fn are_busy(&self, is_meant: impl Fn(i32) -> bool) -> bool {
+        self.known.lock().iter().any(|((id, _), own)| is_meant(*id) && own.is_busy.load(Relaxed))
     }
 }
 

@@ -1,6 +1,6 @@
 //! COPY FROM STDIN and TO STDOUT. The engine reads and prints text and CSV; binary is done here.
 
-use std::io;
+use std::io::{self, Write};
 use std::sync::Arc;
 
 use bytes::{Buf, Bytes, BytesMut};
@@ -53,7 +53,7 @@ impl Session<'_> {
         let sent = cursor.advance(u64::MAX, Some(&style), self.outbox, &self.activity)?;
         if let Style::CopyBinary(start) = style {
             let last = [&start.take()[..], &(-1_i16).to_be_bytes()].concat();
-            self.outbox.frame(COPY_DATA, |out| Ok(out.extend(last)))?;
+            self.outbox.frame(COPY_DATA, |out| Ok(out.write_all(&last)?))?;
         }
         self.outbox.push(CopyDone::new()).map(|()| sent)
     }
@@ -175,9 +175,9 @@ impl BinaryRows {
                 if count as usize != fields.len() {
                     return Err(bad(&format!("a row has {count} fields, not {}", fields.len())));
                 }
-                let mut take =
-                    |column: &mut Vec<_>| Some(column.push(decode::take_value(&mut row)?));
-                if columns.iter_mut().try_for_each(&mut take).is_none() {
+                let take =
+                    |column: &mut Vec<_>| decode::take_value(&mut row).map(|it| column.push(it));
+                if columns.iter_mut().try_for_each(take).is_none() {
                     break;
                 }
                 rows += 1;

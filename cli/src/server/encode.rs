@@ -146,7 +146,10 @@ impl<'a> Column<'a> {
 
 fn binary(array: &ArrayRef) -> Result<Writer<'_>> {
     fn each<'a>(write: impl Fn(usize, &mut Vec<u8>) + 'a) -> Writer<'a> {
-        Box::new(move |row, out| Ok(write(row, out)))
+        Box::new(move |row, out| {
+            write(row, out);
+            Ok(())
+        })
     }
     macro_rules! fixed {
         ($primitive:ident, $wire:expr) => {{

@@ -3,8 +3,8 @@
 //! pgwire holds every message before that to 10,000 bytes.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -44,7 +44,7 @@ pub struct Gate {
     needs_tls: bool,
     scram: ScramServerAuth,
     /// Makes the salts of users who do not exist, which must be as steady as real ones.
-    decoy: hmac::Key,
+    decoy: OnceLock<hmac::Key>,
     login_timeout: Duration,
 }
 
@@ -59,11 +59,7 @@ pub struct Proved {
 }
 
 impl Gate {
-    pub fn new(
-        database: &Database,
-        settings: &ServerSettings,
-        address: SocketAddr,
-    ) -> crate::error::Result<Gate> {
+    pub fn new(settings: &ServerSettings, address: SocketAddr) -> crate::error::Result<Gate> {
         let (mut scram, needs_tls) =
             (ScramServerAuth::new(), !address.ip().to_canonical().is_loopback());
         let tls = match (&settings.tls_certificate, &settings.tls_key) {
@@ -72,17 +68,25 @@ impl Gate {
             (None, None) => None,
             _ => return Err(Error::TlsHalfGiven),
         };
-        let lasting = database.password_verifier(SUPERUSER).map(String::into_bytes);
-        let decoy = hmac::Key::new(hmac::HMAC_SHA256, &lasting.unwrap_or_else(|| random(32)));
-        Ok(Gate { tls, needs_tls, scram, decoy, login_timeout: settings.login_timeout })
+        Ok(Gate {
+            tls,
+            needs_tls,
+            scram,
+            decoy: OnceLock::new(),
+            login_timeout: settings.login_timeout,
+        })
     }
 
     /// For an unknown user, one that no password fits.
-    fn secret(&self, user: &str, verifier: Option<&str>) -> ScramSecret {
-        let salt = hmac::sign(&self.decoy, user.as_bytes()).as_ref()[..16].to_vec();
+    fn secret(&self, user: &str, database: &Database) -> ScramSecret {
+        let key = self.decoy.get_or_init(|| {
+            let lasting = database.password_verifier(SUPERUSER).map(String::into_bytes);
+            hmac::Key::new(hmac::HMAC_SHA256, &lasting.unwrap_or_else(|| random(32)))
+        });
+        let salt = hmac::sign(key, user.as_bytes()).as_ref()[..16].to_vec();
         let (iterations, stored_key, server_key) = (SCRAM_ITERATIONS, random(32), random(32));
         let decoy = ScramSecret::Verifier { salt, iterations, stored_key, server_key };
-        verifier.and_then(read_verifier).unwrap_or(decoy)
+        database.password_verifier(user).as_deref().and_then(read_verifier).unwrap_or(decoy)
     }
 }
 
@@ -238,7 +242,7 @@ async fn prove(socket: &mut Socket, user: &str, shared: &Shared) -> Result<()> {
     if !methods.contains(&first.auth_method) || is_bound != data.starts_with(b"p=") {
         return Err(Failure::malformed("the SASL mechanism is not one that was offered"));
     }
-    let secret = gate.secret(user, shared.database.password_verifier(user).as_deref());
+    let secret = gate.secret(user, &shared.database);
     let (challenge, waiting) = scram.on_client_first_message_with_secret(&data, secret)?;
     let last = ask(socket, Authentication::SASLContinue(challenge.into())).await?;
     let signature = match waiting.on_client_final_message(&last.into_sasl_response()?.data) {

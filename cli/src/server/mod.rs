@@ -47,7 +47,7 @@ pub const SUPERUSER: &str = "penstock";
 /// Past this many clients that have yet to log in, the oldest is dropped. Refusing the newest would
 /// let a few idle sockets lock everyone out.
 const MAX_LOGGING_IN: usize = 256;
-const POLL: Duration = Duration::from_millis(50);
+const POLL: Duration = Duration::from_millis(20);
 /// How long stopped statements get to end. Leaving without them loses nothing that was committed.
 const LAST_WAIT: Duration = Duration::from_secs(10);
 
@@ -78,7 +78,7 @@ impl Server {
         let failed = |cause| Error::Listen { address: settings.listen.clone(), cause };
         let mut found = settings.listen.to_socket_addrs().map_err(failed)?;
         let wanted = found.next().ok_or_else(|| failed(io::ErrorKind::NotFound.into()))?;
-        let gate = Gate::new(&database, &settings, wanted)?;
+        let gate = Gate::new(&settings, wanted)?;
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let mut builder = tokio::runtime::Builder::new_multi_thread();
         builder.worker_threads((cores / 8).clamp(1, 4)).thread_name("penstock-socket");
@@ -122,17 +122,22 @@ impl Server {
 impl Shared {
     /// Resolves after `SHUTDOWN_SERVER`, once the statements have ended or had their time.
     async fn drained(&self) {
-        let patience = self.database.shutdown_requested().await;
+        let (patience, caller) = self.database.shutdown_requested().await;
         self.is_draining.store(true, Relaxed);
-        // The statement that asked for this has yet to be answered.
-        sleep(POLL).await;
-        let ended = async {
-            while self.database.running_statements() > 0 || self.clients.are_busy() {
-                sleep(POLL).await;
-            }
-        };
-        timeout(patience, ended).await.ok();
+        wait_while(LAST_WAIT, || self.clients.are_busy(|id| id == caller as i32)).await;
+        let is_working =
+            || self.database.running_statements() > 0 || self.clients.are_busy(|_| true);
+        wait_while(patience, is_working).await;
     }
+}
+
+async fn wait_while(longest: Duration, holds: impl Fn() -> bool) {
+    let wait = async {
+        while holds() {
+            sleep(POLL).await;
+        }
+    };
+    timeout(longest, wait).await.ok();
 }
 
 async fn accept(listener: TcpListener, shared: &Arc<Shared>, alive: Alive) {

@@ -18,7 +18,7 @@ fn load(client: &mut Client, sql: &str, data: &[u8]) -> String {
 fn nothing_is_guessed_about_a_clients_data() {
     let served = serve(&[]);
     let client = &mut served.client();
-    let cases: [(&str, &str, &[[&str; 2]]); 8] = [
+    let cases: [(&str, &str, &[[&str; 2]]); 9] = [
         ("", "a\tb\n\\N\t\nx\\ty\t\\\\N\n\\.\n", &[["a", "b"], ["NULL", ""], ["x\ty", "\\N"]]),
         (
             "CSV",
@@ -29,6 +29,7 @@ fn nothing_is_guessed_about_a_clients_data() {
         ("(FORMAT csv, HEADER match)", "a,b\n1,2\n", &[["1", "2"]]),
         ("WITH DELIMITER '|' NULL 'none'", "none|\\N\n", &[["NULL", "N"]]),
         ("(FORMAT csv) WHERE a > '1'", "1,x\n2,y\n", &[["2", "y"]]),
+        ("CSV", "a\rb,c\r\n", &[["a\rb", "c"]]),
         ("WHERE false", "1\t2\n", &[]),
         ("", "", &[]),
     ];

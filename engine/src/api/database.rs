@@ -60,7 +60,7 @@ pub(super) struct Shared {
     pub monitor: Arc<Monitor>,
     pub queue: Arc<Queue>,
     /// The time that SHUTDOWN_SERVER gives, once it has been called.
-    pub shutdown: watch::Sender<Option<Duration>>,
+    pub shutdown: watch::Sender<Option<(Duration, u32)>>,
     pub devices: Devices,
     pub upkeep: Upkeep,
     /// Held from a commit's last check of keys until it is durable.

@@ -196,7 +196,10 @@ impl Job {
                         .cancel_for(Error::Stopped { role: self.activity.client.user.clone() }),
                     Intervention::Stop(None) => {}
                     Intervention::Shutdown(grace) => {
-                        _ = self.shared.shutdown.send_replace(Some(grace))
+                        _ = self
+                            .shared
+                            .shutdown
+                            .send_replace(Some((grace, self.activity.client.id)))
                     }
                 }
             }

@@ -76,8 +76,9 @@ impl Database {
         );
     }
 
-    /// Waits for a call of `SHUTDOWN_SERVER`, and gives the time for which running statements may go on.
-    pub async fn shutdown_requested(&self) -> Duration {
+    /// Waits for a call of `SHUTDOWN_SERVER`. Gives the time for which running statements may go on,
+    /// and the id of the connection that called.
+    pub async fn shutdown_requested(&self) -> (Duration, u32) {
         let mut requests = self.shared().shutdown.subscribe();
         let grace = requests.wait_for(Option::is_some).await.ok().and_then(|grace| *grace);
         grace.unwrap_or_default()

@@ -20,7 +20,9 @@ use super::{UNCOUNTED_ROWS, file_error, text};
 use crate::borrowed::cast::cast;
 use crate::exec::{self, Cancellation, Producer};
 use crate::monitor::Stage;
-use crate::plan::files::{ClientFormat, FileColumn, FileEntry, FileOptions, Files, Spelling};
+use crate::plan::files::{
+    ClientFormat, FileColumn, FileEntry, FileOptions, Files, LineEnd, Spelling,
+};
 use crate::{Error, Result};
 
 const LOCATION: &str = "STDIN";
@@ -103,6 +105,7 @@ pub fn options(mut given: Vec<(String, String)>, direction: Direction) -> Result
     given.extend([("location", LOCATION), ("format", format)].map(|(a, b)| (a.into(), b.into())));
     let mut options = options::parse(&given, direction)?;
     options.csv.delimiter.get_or_insert(delimiter.to_owned());
+    options.csv.line_end.get_or_insert(LineEnd::Lf);
     options.csv.null.get_or_insert(null.to_owned());
     options.spelling =
         Spelling { has_decimal_comma: Some(false), is_plain: true, ..options.spelling };
