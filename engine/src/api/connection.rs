@@ -175,7 +175,7 @@ impl Connection {
     /// Runs one statement to its end, and returns how many rows it wrote or returned.
     pub fn execute(&mut self, sql: &str) -> Result<u64> {
         let rows = self.query(sql)?;
-        let written = rows.rows_written();
+        let written = if rows.schema().is_some() { 0 } else { rows.rows_written() };
         rows.into_iter().try_fold(written, |count, batch| Ok(count + batch?.num_rows() as u64))
     }
 

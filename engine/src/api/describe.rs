@@ -14,6 +14,7 @@ use crate::monitor::Activity;
 use crate::sql::Command;
 use crate::sql::parameters::{self, Parameter};
 use crate::sql::statements::Control::{Commit, Rollback, RollbackTo};
+use crate::sql::statements::{Staged, Write};
 use crate::{Error, Result};
 
 #[derive(Clone, Debug, Default)]
@@ -56,6 +57,10 @@ pub(super) fn describe(
             (None, Command::Query(plan) | Command::Intervene(_, plan)) => {
                 description.columns = Some(result_schema(&plan))
             }
+            (
+                None,
+                Command::Write(Write { returning, .. }) | Command::Staged(Staged { returning, .. }),
+            ) => description.columns = returning.map(|returning| result_schema(&returning.model)),
             (None, Command::Check) => {
                 description.columns = Some(result_schema(&check_report([0, 0])))
             }

@@ -217,11 +217,9 @@ impl Job {
                 outcome.rows_written = self.create(new, sources, transaction).await?;
             }
             Command::Write(write) | Command::Consume(write, _) => {
-                outcome.rows_written = self.write(write, view, transaction).await?
+                outcome = self.write(write, view, transaction).await?
             }
-            Command::Staged(staged) => {
-                outcome.rows_written = self.staged(staged, transaction).await?
-            }
+            Command::Staged(staged) => outcome = self.staged(staged, transaction).await?,
             Command::Alter(mut alteration) => {
                 outcome.notices = std::mem::take(&mut alteration.notices);
                 self.alter(alteration, transaction).await?;

@@ -2,19 +2,25 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::SchemaRef;
+use futures::{StreamExt, TryStreamExt};
 use penstock_storage::{
     Change, Chunk, Shape, Snapshot, TEMPORARY_SCHEMA, Table, TableId, Transaction,
 };
 
-use super::job::Job;
+use super::job::{Job, Outcome};
 use super::load::Sources;
-use crate::exec::{self, Producer, Statement};
+use crate::exec::{self, BatchStream, Producer, Statement};
 use crate::monitor::Sink;
 use crate::plan::{Node, Plan, TableRef, types};
-use crate::sql::statements::{Alteration, EXCERPT, NewTable, Staged, Step, Write};
+use crate::sql::statements::{
+    Alteration, EXCERPT, NewTable, RETURNED, Returning, Staged, Step, Write,
+};
 use crate::table::write::{Destination, Identity, write_chunks};
 use crate::table::{self, Chore, Options, Removal};
 use crate::{Error, Result, gpu};
+
+const MAX_RETURNED_BYTES: usize = 256 << 20;
 
 /// Makes the producer of a plan's root.
 pub(super) type Lower = Box<dyn FnOnce(&Node, &Arc<Statement>) -> Result<Arc<dyn Producer>> + Send>;
@@ -122,14 +128,14 @@ impl Job {
         self.apply(changes, transaction).map(|()| rows)
     }
 
-    /// `snapshot` is what it was planned on. Returns how many rows it added, changed or deleted.
+    /// `snapshot` is what it was planned on.
     pub async fn write(
         &self,
         write: Write,
         snapshot: Arc<Snapshot>,
         transaction: &mut Transaction,
-    ) -> Result<u64> {
-        let Write { table, steps, refuses_repeats } = write;
+    ) -> Result<Outcome> {
+        let Write { table, steps, refuses_repeats, returning } = write;
         let (removal, identities) =
             (Arc::new(Removal::new(&table, refuses_repeats)), self.identities(&table)?);
         let (mut chunks, mut inserted_rows) = (Vec::new(), 0);
@@ -137,11 +143,23 @@ impl Job {
             let mut destination = Destination { adds, ..Destination::new(&table)? };
             destination.removal = removes.then(|| removal.clone());
             destination.identities = identities.clone();
+            // Clients match returned numbers to their rows by order, which sorting would lose.
+            if returning.is_some() && !removes && !identities.is_empty() {
+                destination.options.cluster_by.clear();
+            }
             let own = self.chunks(plan, &snapshot, destination, Box::new(exec::lower)).await?;
             inserted_rows += if removes { 0 } else { rows_in(&own) };
             chunks.extend(own);
         }
-        let rows = inserted_rows + removal.rows();
+        let mut outcome =
+            Outcome { rows_written: inserted_rows + removal.rows(), ..Outcome::default() };
+        if let Some(returning) = returning {
+            let own =
+                if returning.is_deletion { std::mem::take(&mut chunks) } else { chunks.clone() };
+            outcome.rows = Some(
+                self.returned(&returning, self.excerpt(&snapshot, RETURNED, &table, own)?).await?,
+            );
+        }
         let mut changes: Vec<Change> = removal.change().into_iter().collect();
         if !chunks.is_empty() {
             changes.push(Change::Append { table: table.id, chunks: chunks.clone() });
@@ -150,10 +168,33 @@ impl Job {
         self.apply(changes, transaction)?;
         let changed = current(transaction, table.id)?;
         let keys: Vec<_> = Options::of(&table)?.enforced_keys().cloned().collect();
-        self.check_keys(&changed, &keys, &chunks).await.map(|()| rows)
+        self.check_keys(&changed, &keys, &chunks).await.map(|()| outcome)
     }
 
-    pub async fn staged(&self, staged: Staged, transaction: &mut Transaction) -> Result<u64> {
+    /// Computed whole before the commit, since an error in it must undo the statement.
+    async fn returned(
+        &self,
+        returning: &Returning,
+        rows: Excerpt<'_>,
+    ) -> Result<(SchemaRef, BatchStream)> {
+        let job = self.quietly();
+        let (schema, mut batches) =
+            job.query(returning.plan(job.binder(&rows.snapshot))?, &rows.snapshot)?;
+        let (mut held, mut bytes) = (Vec::new(), 0);
+        while let Some(batch) = batches.try_next().await? {
+            bytes += batch.get_array_memory_size();
+            if bytes > MAX_RETURNED_BYTES {
+                return Err(Error::PastLimit {
+                    what: "the result of RETURNING, in bytes,",
+                    limit: MAX_RETURNED_BYTES,
+                });
+            }
+            held.push(Ok(batch));
+        }
+        Ok((schema, futures::stream::iter(held).boxed()))
+    }
+
+    pub async fn staged(&self, staged: Staged, transaction: &mut Transaction) -> Result<Outcome> {
         let Staged { shape, step, numbered_by, sieve, then, .. } = staged;
         // The rows keep their order, since the first of two with one key is the one that counts.
         let unsorted = Destination { options: Options::default(), ..Destination::new(&shape)? };

@@ -199,6 +199,7 @@ pub fn create_index(binder: Binder, reader: &mut Reader, is_unique: bool) -> Res
     let methods = ["USING BTREE", "USING HASH", "USING BRIN", "USING BLOOM"];
     let (_, columns, _) =
         (reader.eat_any(&methods), reader.column_names()?, reader.eat_any(&methods));
+    reader.eat("NULLS DISTINCT");
     if reader.sees("WHERE") {
         return Err(Error::unsupported("a partial index"));
     }

@@ -7,8 +7,8 @@ use datafusion::sql::sqlparser::ast::{self, Expr, Ident};
 use penstock_storage::{ColumnDef, ColumnId, ColumnType, Table};
 
 use super::draft::column_positions;
-use super::merge;
 use super::schemas::SYSTEM_SCHEMAS;
+use super::{Returning, merge};
 use crate::access::Right;
 use crate::plan::Plan;
 use crate::sql::catalog::{ROW_ID, WITH_ROW_IDS};
@@ -23,6 +23,7 @@ pub struct Write {
     pub steps: Vec<Step>,
     /// Whether it is an error to come to a row twice. Otherwise the first time counts.
     pub refuses_repeats: bool,
+    pub returning: Option<Arc<Returning>>,
 }
 
 /// The plan yields the table's columns if it `adds` rows, and then a row id if it `removes` them.
@@ -39,6 +40,7 @@ pub struct Subject {
     /// What the statement's expressions call it.
     pub alias: Ident,
     pub with: Option<ast::With>,
+    pub returning: Option<Arc<Returning>>,
 }
 
 impl Subject {
@@ -51,7 +53,12 @@ impl Subject {
         let name = binder.table_ref(&object_name_to_table_reference(name, true)?);
         binder.require_sight(&name)?;
         let table = binder.stored_table(&name)?.clone();
-        Ok(Subject { alias: alias.unwrap_or_else(|| syntax::quoted(&table.name)), table, with })
+        Ok(Subject {
+            alias: alias.unwrap_or_else(|| syntax::quoted(&table.name)),
+            table,
+            with,
+            returning: None,
+        })
     }
 
     pub fn of(
@@ -117,8 +124,8 @@ impl Subject {
             if assignments.is_some() { Right::Update } else { Right::Delete },
             &self.table,
         )?;
-        let mut columns =
-            if assignments.is_some() { self.table.columns.clone() } else { Vec::new() };
+        let adds = assignments.is_some() || self.returning.is_some();
+        let mut columns = if adds { self.table.columns.clone() } else { Vec::new() };
         let mut values: Vec<Expr> =
             columns.iter().map(|column| self.column(&column.name)).collect();
         let (names, assigned) = flattened(assignments.unwrap_or_default(), &self.alias)?;
@@ -139,11 +146,7 @@ impl Subject {
             columns: &columns,
             defaults: Vec::new(),
         };
-        Ok(Step {
-            plan: binder.query(query, Some(&target))?,
-            adds: assignments.is_some(),
-            removes: true,
-        })
+        Ok(Step { plan: binder.query(query, Some(&target))?, adds, removes: true })
     }
 
     /// What a column gets when a statement writes `value` for it.
@@ -184,7 +187,7 @@ impl Subject {
     }
 
     pub fn write(self, steps: Vec<Step>, refuses_repeats: bool) -> Write {
-        Write { table: self.table, steps, refuses_repeats }
+        Write { table: self.table, steps, refuses_repeats, returning: self.returning }
     }
 }
 
@@ -259,7 +262,7 @@ pub fn insert(binder: Binder, insert: ast::Insert, with: Option<ast::With>) -> R
     refuse_clauses(
         "INSERT",
         &[
-            ("RETURNING", insert.returning.is_some() || insert.output.is_some()),
+            ("OUTPUT", insert.output.is_some()),
             (
                 "OR, IGNORE, REPLACE or OVERWRITE",
                 insert.or.is_some() || insert.ignore || insert.replace_into || insert.overwrite,
@@ -272,6 +275,7 @@ pub fn insert(binder: Binder, insert: ast::Insert, with: Option<ast::With>) -> R
         return Err(Error::unsupported("INSERT into a function"));
     };
     let subject = Subject::named(binder, name, insert.table_alias.map(|it| it.alias), with)?;
+    let subject = subject.returning(binder, insert.returning, false)?;
     let all_defaults = || {
         parse::query(&format!(
             "VALUES ({})",
@@ -298,7 +302,7 @@ pub fn update(binder: Binder, update: ast::Update, with: Option<ast::With>) -> R
     refuse_clauses(
         "UPDATE",
         &[
-            ("RETURNING", update.returning.is_some() || update.output.is_some()),
+            ("OUTPUT", update.output.is_some()),
             ("ORDER BY or LIMIT", update.limit.is_some() || !update.order_by.is_empty()),
             ("a join before SET", !update.table.joins.is_empty()),
             ("OR", update.or.is_some()),
@@ -306,7 +310,11 @@ pub fn update(binder: Binder, update: ast::Update, with: Option<ast::With>) -> R
     )?;
     use ast::UpdateTableFromKind::{AfterSet, BeforeSet};
     let others = update.from.map_or(Vec::new(), |(BeforeSet(others) | AfterSet(others))| others);
-    let subject = Subject::of(binder, update.table.relation, with)?;
+    let subject = Subject::of(binder, update.table.relation, with)?.returning(
+        binder,
+        update.returning,
+        false,
+    )?;
     let step = subject.removal(binder, Some(&update.assignments), others, update.selection)?;
     Ok(Command::Write(subject.write(vec![step], false)))
 }
@@ -317,7 +325,7 @@ pub fn delete(binder: Binder, delete: ast::Delete, with: Option<ast::With>) -> R
     refuse_clauses(
         "DELETE",
         &[
-            ("RETURNING", delete.returning.is_some() || delete.output.is_some()),
+            ("OUTPUT", delete.output.is_some()),
             ("ORDER BY or LIMIT", delete.limit.is_some() || !delete.order_by.is_empty()),
             (
                 "several tables before USING",
@@ -325,7 +333,11 @@ pub fn delete(binder: Binder, delete: ast::Delete, with: Option<ast::With>) -> R
             ),
         ],
     )?;
-    let subject = Subject::of(binder, from.swap_remove(0).relation, with)?;
+    let subject = Subject::of(binder, from.swap_remove(0).relation, with)?.returning(
+        binder,
+        delete.returning,
+        true,
+    )?;
     let step = subject.removal(binder, None, delete.using.unwrap_or_default(), delete.selection)?;
     Ok(Command::Write(subject.write(vec![step], false)))
 }

@@ -3,7 +3,7 @@
 use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::parser::Parser;
 
-use super::changes::{Subject, Write};
+use super::changes::Subject;
 use super::draft::column_positions;
 use super::options::{self, Given};
 use super::reader::Reader;
@@ -117,7 +117,7 @@ fn load(
     let listed: Vec<ast::ObjectName> =
         names.iter().map(|name| syntax::quoted(name).into()).collect();
     let step = subject.insertion(Binder { copied: Some(&found), ..binder }, &listed, query)?;
-    let write = Write { table: subject.table, steps: vec![step], refuses_repeats: false };
+    let write = subject.write(vec![step], false);
     Ok(if found.options.deletes_source {
         Command::Consume(write, found)
     } else {

@@ -6,7 +6,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use penstock_storage::{ColumnDef, ColumnId, ColumnType, Scalar, Shape};
 
 use super::reader::Reader;
-use crate::plan::{TableRef, types};
+use crate::plan::{Range, TableRef, types};
 use crate::sql::type_names::{column_type, unsigned};
 use crate::sql::{Binder, convert};
 use crate::table::{COMPRESSIONS, ColumnOptions, Key, KeyKind, Options};
@@ -105,7 +105,7 @@ impl Draft {
                 own.default = Some(reader.expression_text()?);
             } else if let Some(words) = reader.eat_any(&IDENTITIES) {
                 own.is_always_generated = words == ALWAYS_GENERATED;
-                own.identity = Some(read_start_and_step(reader)?);
+                own.identity = Some(read_start_and_step(reader, column_type)?);
             } else if let Some(words) = reader.eat_any(&["PRIMARY KEY", "UNIQUE KEY", "UNIQUE"]) {
                 let kind = if words == "PRIMARY KEY" { KeyKind::Primary } else { KeyKind::Unique };
                 self.add_key(key_name, kind, vec![name.clone()], is_enforced(reader));
@@ -160,6 +160,7 @@ impl Draft {
             None if name.is_some() => return Err(reader.unexpected("PRIMARY KEY or UNIQUE")),
             None => return Ok(false),
         };
+        reader.eat("NULLS DISTINCT");
         if !reader.sees("(") {
             name = Some(reader.name()?);
         }
@@ -288,18 +289,43 @@ fn is_enforced(reader: &mut Reader) -> bool {
     matches!(reader.eat_any(&["ENFORCED", "NOT ENFORCED", "UNENFORCED"]), None | Some("ENFORCED"))
 }
 
-fn read_start_and_step(reader: &mut Reader) -> Result<(i64, i64)> {
-    let (mut start, mut step) = (1, 1);
+/// A sequence's other options are taken if they say what an identity does anyway.
+fn read_start_and_step(reader: &mut Reader, column_type: ColumnType) -> Result<(i64, i64)> {
+    let (mut start, mut step, mut bounds) = (1, 1, [None, None]);
     if reader.eat("(") {
         while !reader.eat(")") {
-            match reader.eat_any(&[",", "INCREMENT BY", "INCREMENT", "START WITH", "START"]) {
+            let options = [
+                ",",
+                "INCREMENT BY",
+                "INCREMENT",
+                "START WITH",
+                "START",
+                "MINVALUE",
+                "MAXVALUE",
+                "CACHE",
+                "NO CYCLE",
+                "NO MINVALUE",
+                "NO MAXVALUE",
+            ];
+            match reader.eat_any(&options) {
                 Some("," | "INCREMENT BY" | "INCREMENT") => step = reader.integer()?,
+                Some("MINVALUE") => bounds[0] = Some(reader.integer()?),
+                Some("MAXVALUE") => bounds[1] = Some(reader.integer()?),
+                Some("CACHE") => _ = reader.integer()?,
+                Some("NO CYCLE" | "NO MINVALUE" | "NO MAXVALUE") => {}
                 _ => start = reader.integer()?,
             }
         }
     }
+    let limit = types::limit(&types::of_column(column_type)).unwrap_or(Range::point(0));
+    let (min, max) = if step < 0 { (limit.min, start.into()) } else { (start.into(), limit.max) };
+    let [given_min, given_max] = bounds.map(|bound| bound.map(i128::from));
     if step == 0 {
         Err(Error::invalid("an identity's step must not be 0"))
+    } else if given_min.is_some_and(|it| it > min) || given_max.is_some_and(|it| it < max) {
+        Err(Error::unsupported(
+            "a MINVALUE or MAXVALUE that stops an identity before its type does",
+        ))
     } else {
         Ok((start, step))
     }

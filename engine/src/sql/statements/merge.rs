@@ -35,6 +35,8 @@ pub struct Staged {
     /// rows that it admits go on.
     pub sieve: Option<Later<Plan>>,
     pub then: Later<Write>,
+    /// That of the write.
+    pub returning: Option<Arc<super::Returning>>,
 }
 
 fn excerpt() -> TableRef {
@@ -97,7 +99,15 @@ pub fn merge(binder: Binder, merge: ast::Merge, with: Option<ast::With>) -> Resu
     let (source, target) = (syntax::table(&excerpt(), Some(alias)), subject.table.id);
     let then = Box::new(move |binder: Binder| steps(binder, subject, &source, &on, &clauses));
     let step = Step { plan, adds: true, removes: false };
-    Ok(Command::Staged(Staged { target, shape, step, numbered_by: None, sieve: None, then }))
+    Ok(Command::Staged(Staged {
+        target,
+        shape,
+        step,
+        numbered_by: None,
+        sieve: None,
+        then,
+        returning: None,
+    }))
 }
 
 fn steps(
@@ -188,10 +198,10 @@ pub fn on_conflict(subject: Subject, step: Step, conflict: ast::OnConflict) -> R
         let subject = subject.clone();
         Box::new(move |binder: Binder| sieve(binder, &subject, &keys)) as Later<Plan>
     });
-    let target = subject.table.id;
+    let (target, returning) = (subject.table.id, subject.returning.clone());
     let then =
         Box::new(move |binder: Binder| resolution(binder, subject, keys.first(), &conflict.action));
-    Ok(Command::Staged(Staged { target, shape, step, numbered_by, sieve, then }))
+    Ok(Command::Staged(Staged { target, shape, step, numbered_by, sieve, then, returning }))
 }
 
 /// The names of the columns of each key that ON CONFLICT means.
@@ -228,7 +238,7 @@ fn arbiters(table: &Table, conflict: &ast::OnConflict) -> Result<Vec<Vec<String>
 
 fn proposed(binder: Binder) -> Result<Subject> {
     let table = binder.stored_table(&excerpt())?.clone();
-    Ok(Subject { table, alias: syntax::quoted("excluded"), with: None })
+    Ok(Subject { table, alias: syntax::quoted("excluded"), with: None, returning: None })
 }
 
 fn all_columns(subject: &Subject) -> Vec<Expr> {

@@ -10,6 +10,7 @@ mod grants;
 mod merge;
 pub mod options;
 mod reader;
+mod returning;
 pub mod roles;
 pub mod schemas;
 mod tables;
@@ -30,6 +31,7 @@ pub use control::{Assignment, Control, Reach};
 pub use copy::Export;
 pub use merge::{EXCERPT, Staged};
 pub use reader::{Reader, quoted};
+pub use returning::{RETURNED, Returning};
 pub use tables::NewTable;
 
 use super::{Binder, Command, definitions, foreign, parse, watching};
