@@ -28,3 +28,10 @@ pub enum Error {
     #[error("cannot use {} for TLS: {cause}", path.display())]
     TlsFile { path: std::path::PathBuf, cause: String },
 }
+
+impl Error {
+    /// Of a statement or a command, with no place to point at.
+    pub fn refusal(message: impl Into<String>) -> Error {
+        Error::Statement { message: message.into(), position: None }
+    }
+}

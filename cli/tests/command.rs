@@ -60,7 +60,7 @@ fn a_script_stops_at_its_first_error_and_keeps_what_came_before() {
     assert_eq!((failed.status, failed.out.as_str()), (Some(1), ""));
     let lines: Vec<&str> = failed.err.lines().collect();
     assert!(
-        matches!(lines[..], [a, b, error] if a.starts_with("Time: ") && b.ends_with(" ms") && error.starts_with("ERROR: syntax"))
+        matches!(lines[..], [a, b, error, "LINE 1: SELEC", "        ^"] if a.starts_with("Time: ") && b.ends_with(" ms") && error.starts_with("ERROR: syntax"))
     );
     assert_eq!(sql(&["--db", db, "--format", "csv", "-c", "SELECT n FROM t"]).out, "n\n1\n");
 }

@@ -7,8 +7,9 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 /// Columns are as wide as they need to be for this many first rows.
 const MEASURED_ROWS: u64 = 1000;
-/// No column is folded to less than this.
+/// No value is folded to less than the first, and no name to less than the second.
 const NARROWEST: usize = 12;
+const NARROWEST_NAME: usize = 7;
 const BETWEEN: &str = " | ";
 
 pub struct Table {
@@ -36,7 +37,7 @@ pub fn harmless(text: &str) -> String {
     spelled
 }
 
-/// Lines of at most `width`, which end at a space where that wastes little.
+/// Lines of at most `width`, which end between words where that wastes little.
 fn folded(mut text: &str, width: usize) -> Vec<&str> {
     let mut lines = Vec::new();
     loop {
@@ -46,7 +47,7 @@ fn folded(mut text: &str, width: usize) -> Vec<&str> {
             used > width && *at > 0
         });
         let Some((end, _)) = past else { break };
-        let end = text[..end].rfind(' ').filter(|at| *at > end / 2).map_or(end, |at| at + 1);
+        let end = text[..end].rfind([' ', '_']).filter(|at| *at > end / 2).map_or(end, |at| at + 1);
         lines.push(&text[..end]);
         text = &text[end..];
     }
@@ -92,15 +93,15 @@ impl Table {
         let widest = |at: usize| self.held.iter().map(|row| row[at].width()).max().unwrap_or(0);
         let values: Vec<usize> = (0..self.columns.len()).map(widest).collect();
         let width = |(column, values): (&Column, &usize), limit: usize| {
-            let whole = if column.is_number { *values } else { 0 };
-            column.name.width().max(*values).min(limit).max(whole)
+            let values = if column.is_number { *values } else { limit.max(NARROWEST).min(*values) };
+            column.name.width().min(limit).max(values)
         };
         let fits = |limit: &usize| {
             let widths =
                 self.columns.iter().zip(&values).map(|it| width(it, *limit) + BETWEEN.len());
             self.screen_width.is_none_or(|screen| widths.sum::<usize>() <= screen + 1)
         };
-        let limit = (NARROWEST..=self.screen_width.unwrap_or(usize::MAX)).rev().find(fits);
+        let limit = (NARROWEST_NAME..=self.screen_width.unwrap_or(usize::MAX)).rev().find(fits);
         self.is_listed = limit.is_none() && !self.held.is_empty();
         for (column, values) in self.columns.iter_mut().zip(&values) {
             column.width = width((column, values), limit.unwrap_or(usize::MAX));

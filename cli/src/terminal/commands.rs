@@ -46,10 +46,6 @@ pub fn is_command(line: &str) -> bool {
     line.trim_start().starts_with('\\')
 }
 
-fn refusal(message: String) -> Error {
-    Error::Statement { message, position: None }
-}
-
 /// The words of a command, which spaces part unless they are within double quotes.
 fn words(line: &str) -> Vec<&str> {
     let mut is_quoted = false;
@@ -104,13 +100,13 @@ pub fn run(session: &mut Session, line: &str) -> Result<ControlFlow<()>> {
         ["\\c", database, role] => log_in(session, unquoted(database), unquoted(role))?,
         ["\\watch", id] if let Ok(id) = id.parse() => watch::watch(session, id)?,
         [command, ..] if NAMES.contains(&command) => {
-            return Err(refusal(format!(
+            return Err(Error::refusal(format!(
                 "those are not the arguments of {command}; \\? shows them"
             )));
         }
         ref other => {
             let command = other.first().unwrap_or(&"\\");
-            return Err(refusal(format!("there is no command {command}; \\? lists them")));
+            return Err(Error::refusal(format!("there is no command {command}; \\? lists them")));
         }
     }
     Ok(ControlFlow::Continue(()))
@@ -132,7 +128,7 @@ fn describe(session: &mut Session, name: &str) -> Result<()> {
     let number =
         |row: &Vec<String>| Some((row.first()?.parse::<u32>().ok()?, row.last()? == "true"));
     let Some((oid, has_keys)) = found.first().and_then(number) else {
-        return Err(refusal(format!("there is no table, view or index {name}")));
+        return Err(Error::refusal(format!("there is no table, view or index {name}")));
     };
     session.show(&format!(
         "SELECT attname AS \"column\", attowntype AS type, CASE WHEN attnotnull THEN 'not null' END AS nullable,
@@ -153,14 +149,14 @@ fn describe(session: &mut Session, name: &str) -> Result<()> {
 /// The old connection stays if the new one cannot be made.
 fn log_in(session: &mut Session, database: String, role: String) -> Result<()> {
     let Link::Remote(client) = &session.link else {
-        return Err(refusal(
-            "an embedded database has no logins; \\c takes only a database".to_owned(),
+        return Err(Error::refusal(
+            "an embedded database has no logins; \\c takes only a database",
         ));
     };
     if session.link.transaction() != TransactionState::Idle {
-        return Err(refusal("a transaction is open; end it before logging in again".to_owned()));
+        return Err(Error::refusal("a transaction is open; end it before logging in again"));
     }
     let link = client.target.for_login(database, role).and_then(Link::remote);
-    session.switch_to(link.map_err(|error| refusal(error.to_string()))?);
+    session.switch_to(link.map_err(|error| Error::refusal(error.to_string()))?);
     Ok(())
 }

@@ -40,6 +40,7 @@ pub fn converse(session: &mut Session) -> Result<()> {
     let mut typed = String::new();
     session.is_typed = true;
     while !session.signals.is_ending() {
+        session.link.settle();
         session.signals.await_typing();
         editor.set_helper(Some(Helper { earlier: typed.clone(), names: Names::new(session) }));
         let entry = match editor.readline(&prompt(session)) {
@@ -72,7 +73,8 @@ pub fn converse(session: &mut Session) -> Result<()> {
             }
         }
     }
-    session.finish()
+    // A statement without its `;` may lack its WHERE too.
+    Ok(())
 }
 
 /// Whether it ends outside any statement.

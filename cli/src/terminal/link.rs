@@ -12,6 +12,9 @@ use super::remote::{Client, Target};
 use crate::error::{Error, Result};
 use crate::output;
 
+pub const NO_COPY: &str =
+    "this terminal has no COPY with STDIN or STDOUT; use --format csv, or psql's \\copy";
+
 pub enum Link {
     Embedded(Arc<Database>, Box<Connection>),
     Remote(Box<Client>),
@@ -45,6 +48,9 @@ impl Link {
                     message: error.to_string(),
                 };
                 let rows = connection.query(sql).map_err(failed)?;
+                if rows.copy_format().is_some() {
+                    return Err(Error::refusal(NO_COPY));
+                }
                 let (schema, notices) = (rows.schema().cloned(), rows.notices().to_vec());
                 Ok(Answer { schema, notices, batches: Box::new(rows.map(|batch| Ok(batch?))) })
             }
@@ -62,6 +68,13 @@ impl Link {
             })?;
         }
         Ok(rows)
+    }
+
+    /// Waits for the end of an answer that was given up, which tells the transaction's state.
+    pub fn settle(&mut self) {
+        if let Link::Remote(client) = self {
+            client.finish().ok();
+        }
     }
 
     pub fn canceller(&self) -> Cancel {

@@ -54,11 +54,6 @@ impl<'a> Session<'a> {
                 break;
             }
         }
-        self.finish()
-    }
-
-    /// Runs the last statement, which needs no `;`.
-    pub fn finish(&mut self) -> Result<()> {
         std::mem::take(&mut self.script).finish().map_or(Ok(()), |last| self.statement(&last))
     }
 

@@ -69,7 +69,7 @@ fn frame(session: &Session, id: u64) -> Result<(String, bool)> {
         }
         _ if nodes.is_empty() => {
             let message = format!("statement {id} is not running, and its nodes are not kept");
-            return Err(Error::Statement { message, position: None });
+            return Err(Error::refusal(message));
         }
         _ => format!("Statement {id} has ended."),
     };

@@ -1,11 +1,14 @@
 //! `penstock serve`, as its clients see it.
 
+mod clients;
 mod copy;
 mod driver;
 mod login;
 mod operator;
 mod protocol;
 mod stops;
+#[cfg(unix)]
+mod terminal;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

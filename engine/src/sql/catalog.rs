@@ -83,12 +83,12 @@ pub struct Catalog<'a>(pub Binder<'a>);
 
 impl Catalog<'_> {
     fn table(&self, name: &TableReference) -> Result<Source> {
-        if let Some(table) = postgres::Table::find(self.0, name) {
+        let name = self.0.table_ref(name);
+        if let Some(table) = postgres::Table::find(&name) {
             let columns =
                 table.columns().map(|column| (column.name.to_owned(), column.data_type()));
             return Ok(Source::new(columns, SourceKind::Postgres(table)));
         }
-        let name = self.0.table_ref(name);
         if let Some(report) = system::table(self.0, &name)? {
             return Ok(Source::report(report));
         }

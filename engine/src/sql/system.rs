@@ -9,7 +9,7 @@ use penstock_storage::{
 
 use super::foreign::ForeignTable;
 use super::statements::schemas::{self, split};
-use super::{Binder, parse};
+use super::{Binder, parse, postgres};
 use crate::access::{self, Grant, Object, Right};
 use crate::monitor::Report;
 use crate::plan::files::FileFormat;
@@ -336,15 +336,7 @@ fn width(column: &ColumnDef) -> Option<u64> {
 /// As PostgreSQL's `information_schema` has it.
 fn standard_name(column_type: ColumnType) -> String {
     match column_type {
-        ColumnType::Bool => "boolean",
-        ColumnType::Int => "integer",
-        ColumnType::Numeric { .. } => "numeric",
-        ColumnType::Double => "double precision",
-        ColumnType::Text { max_chars: Some(_) } => "character varying",
-        ColumnType::Timestamp => "timestamp without time zone",
-        ColumnType::TimestampTz => "timestamp with time zone",
-        ColumnType::Time => "time without time zone",
-        other => return other.to_string().to_lowercase(),
+        ColumnType::TinyInt => "tinyint".to_owned(),
+        other => postgres::spelling(postgres::of_column(other).oid, -1),
     }
-    .to_owned()
 }

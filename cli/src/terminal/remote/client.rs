@@ -18,7 +18,7 @@ use postgres_protocol::message::frontend;
 use super::Target;
 use super::wire::{Wire, field};
 use crate::error::{Error, Result};
-use crate::terminal::link::{Answer, Cancel};
+use crate::terminal::link::{Answer, Cancel, NO_COPY};
 
 pub struct Client {
     pub target: Target,
@@ -79,10 +79,7 @@ impl Client {
             return Err(lost);
         }
         if sql.contains('\0') {
-            return Err(Error::Statement {
-                message: "a statement for a server cannot hold a zero byte".to_owned(),
-                position: None,
-            });
+            return Err(Error::refusal("a statement for a server cannot hold a zero byte"));
         }
         self.wire
             .send(|out| frontend::query(sql, out))
@@ -109,7 +106,8 @@ impl Client {
         Ok(Answer { schema: Some(schema), notices, batches: Box::new(batches) })
     }
 
-    fn finish(&mut self) -> Result<()> {
+    /// Reads the rest of the answer.
+    pub fn finish(&mut self) -> Result<()> {
         while !self.is_ready {
             self.next(true)?;
         }
@@ -126,8 +124,6 @@ impl Client {
             let Some(message) = message.map_err(|cause| self.target.failure(why(cause)))? else {
                 return Ok(None);
             };
-            let refusal =
-                |message: &str| Error::Statement { message: message.to_owned(), position: None };
             match message {
                 Message::RowDescription(_) | Message::DataRow(_) => return Ok(Some(message)),
                 Message::ParameterStatus(setting) => {
@@ -145,12 +141,12 @@ impl Client {
                     self.error.get_or_insert(Error::Statement { message, position });
                 }
                 Message::CopyInResponse(_) => {
-                    self.error = Some(refusal(NO_COPY));
+                    self.error = Some(Error::refusal(NO_COPY));
                     self.wire
                         .send(|out| frontend::copy_fail(NO_COPY, out))
                         .map_err(|cause| self.target.failure(cause))?;
                 }
-                Message::CopyOutResponse(_) => self.error = Some(refusal(NO_COPY)),
+                Message::CopyOutResponse(_) => self.error = Some(Error::refusal(NO_COPY)),
                 Message::ReadyForQuery(ready) => {
                     self.is_ready = true;
                     self.transaction = match ready.status {
@@ -165,9 +161,6 @@ impl Client {
         self.error.take().map_or(Ok(None), Err)
     }
 }
-
-const NO_COPY: &str =
-    "this terminal has no COPY with STDIN or STDOUT; use --format csv, or psql's \\copy";
 
 impl Drop for Client {
     fn drop(&mut self) {

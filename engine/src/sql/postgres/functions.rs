@@ -2,18 +2,13 @@
 //! them, made as the query is planned, and gives NULL for an oid that is not there.
 
 use std::ops::RangeInclusive;
-use std::sync::{Arc, LazyLock};
 
 use datafusion::arrow::datatypes::DataType;
-use datafusion::logical_expr::{
-    ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, TypeSignature,
-    Volatility,
-};
 
 use super::names::Kind;
 use super::objects::{self, Body, Named, Objects, stored_bytes};
+use super::rows::COLLATIONS;
 use super::table::array;
-use super::tables::COLLATIONS;
 use super::types::{self as pg_types, KNOWN};
 use crate::borrowed::scalars::catalog::searchable;
 use crate::plan::{Callee, Expr, ExprOp, Value, types};
@@ -30,13 +25,13 @@ pub const OID_OR_NULL: &str = "oid_or_null";
 /// `(type, oid)`: what a value of that type prints as.
 pub const NAME_OF: &str = "name_of";
 
-struct Declared {
+pub struct Declared {
     /// With spaces between.
-    names: &'static str,
-    arguments: RangeInclusive<usize>,
+    pub names: &'static str,
+    pub arguments: RangeInclusive<usize>,
     /// The oid of its type.
-    result: u32,
-    build: fn(&Objects, &[Expr]) -> Result<Expr>,
+    pub result: u32,
+    pub build: fn(&Objects, &[Expr]) -> Result<Expr>,
 }
 
 const fn function(
@@ -53,7 +48,7 @@ const BIGINT: u32 = 20;
 const TEXT: u32 = 25;
 const TEXTS: u32 = 1009;
 
-static DECLARED: &[Declared] = &[
+pub static DECLARED: &[Declared] = &[
     function(OID_OF, 2..=2, BIGINT, |all, a| oid(all, kind(&a[0])?, &a[1])),
     function(OID_OR_NULL, 2..=2, BIGINT, |all, a| oid_or_null(all, kind(&a[0])?, &a[1])),
     function(NAME_OF, 2..=2, TEXT, |all, a| {
@@ -269,65 +264,5 @@ fn oid(all: &Objects, kind: Kind, value: &Expr) -> Result<Expr> {
             ))
         }
         _ => Ok(found),
-    }
-}
-
-/// One of them, as it stands in DataFusion's plan.
-#[derive(Debug, PartialEq, Eq, Hash)]
-pub struct Function {
-    name: &'static str,
-    at: usize,
-}
-
-impl Function {
-    pub fn named(wanted: &str) -> Option<Arc<ScalarUDF>> {
-        DECLARED.iter().enumerate().find_map(|(at, declared)| {
-            let name = declared.names.split(' ').find(|name| *name == wanted)?;
-            Some(Arc::new(Function { name, at }.into()))
-        })
-    }
-
-    pub fn of(function: &ScalarUDF) -> Option<&Function> {
-        function.inner().downcast_ref()
-    }
-
-    fn result(&self) -> DataType {
-        pg_types::data_type(DECLARED[self.at].result).unwrap_or(types::TEXT)
-    }
-
-    pub fn apply(&self, objects: &Objects, args: &[Expr]) -> Result<Expr> {
-        let Declared { arguments, build, .. } = &DECLARED[self.at];
-        if !arguments.contains(&args.len()) {
-            return Err(Error::invalid(format!(
-                "{} does not take {} arguments",
-                self.name,
-                args.len()
-            )));
-        }
-        cast(build(objects, args)?, &self.result())
-    }
-}
-
-impl ScalarUDFImpl for Function {
-    fn name(&self) -> &str {
-        self.name
-    }
-
-    fn signature(&self) -> &Signature {
-        static ANY: LazyLock<Signature> = LazyLock::new(|| {
-            Signature::one_of(
-                vec![TypeSignature::Nullary, TypeSignature::VariadicAny],
-                Volatility::Stable,
-            )
-        });
-        &ANY
-    }
-
-    fn return_type(&self, _: &[DataType]) -> datafusion::error::Result<DataType> {
-        Ok(self.result())
-    }
-
-    fn invoke_with_args(&self, _: ScalarFunctionArgs) -> datafusion::error::Result<ColumnarValue> {
-        Err(Error::internal("only our own plan computes this").into())
     }
 }

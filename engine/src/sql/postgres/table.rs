@@ -1,14 +1,13 @@
 //! How a table of `pg_catalog` is declared.
 
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::TableReference;
 
 use super::objects::{CATALOG, Objects};
 use super::tables::TABLES;
 use super::types::{KNOWN, Known, PgType};
 use crate::Result;
-use crate::plan::{Expr, Value, types};
-use crate::sql::{Binder, definitions, foreign, semantics};
+use crate::plan::{Expr, TableRef, Value, types};
+use crate::sql::semantics;
 
 pub type Rows = Result<Vec<Vec<Value>>>;
 
@@ -30,16 +29,8 @@ pub struct Column {
 }
 
 impl Table {
-    /// A bare name finds one unless the user has something of that name.
-    pub fn find(binder: Binder, name: &TableReference) -> Option<&'static Table> {
-        let table = TABLES.iter().find(|table| table.name == name.table())?;
-        let is_users = || {
-            let own = binder.table_ref(name);
-            let defined = [definitions::view_name(&own), foreign::definition_name(&own)];
-            binder.snapshot.table(&own.schema, &own.name).is_some()
-                || defined.iter().any(|name| binder.snapshot.definition(name).is_some())
-        };
-        name.schema().map_or_else(|| !is_users(), |schema| schema == CATALOG).then_some(table)
+    pub fn find(name: &TableRef) -> Option<&'static Table> {
+        TABLES.iter().find(|table| name.schema == CATALOG && name.name == table.name)
     }
 
     pub fn columns(&self) -> impl Iterator<Item = Column> + use<> {

@@ -95,7 +95,7 @@ fn nearest(column_type: Ours) -> &'static Known {
     KNOWN.iter().find(is_it).expect("every column type is listed")
 }
 
-pub(super) fn of_column(column_type: Ours) -> PgType {
+pub(in crate::sql) fn of_column(column_type: Ours) -> PgType {
     let modifier = match column_type {
         Ours::Numeric { precision, scale } => {
             (i32::from(precision) << 16 | i32::from(scale)) + HEADER

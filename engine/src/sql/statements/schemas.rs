@@ -9,7 +9,7 @@ use penstock_storage::{Change, DefinitionKind, DefinitionName, Shape, Snapshot, 
 use super::reader::Reader;
 use crate::access::{self, Grant, Object, Right};
 use crate::plan::TableRef;
-use crate::sql::{Binder, Command};
+use crate::sql::{Binder, Command, postgres};
 use crate::{Error, Result};
 
 pub const MASTER: &str = "master";
@@ -67,14 +67,18 @@ impl Binder<'_> {
         TableRef { schema, name: name.table().to_owned() }
     }
 
-    /// What the name refers to. A temporary table hides others, except from a view.
+    /// What the name refers to. A temporary table hides others, except from a view, and
+    /// `pg_catalog` comes last.
     pub(in crate::sql) fn table_ref(self, name: &TableReference) -> TableRef {
         let TableReference::Bare { table } = name else { return self.full_name(name) };
         let temporary =
             (self.depth == 0 && self.defining.is_none()).then(|| TEMPORARY_SCHEMA.to_owned());
         let schemas = temporary.into_iter().chain(self.search_path());
         let mut candidates = schemas.map(|schema| TableRef { schema, name: table.to_string() });
-        candidates.find(|it| self.relation(it).is_some()).unwrap_or_else(|| self.full_name(name))
+        let in_catalog = TableRef { schema: "pg_catalog".to_owned(), name: table.to_string() };
+        let own = candidates.find(|it| self.relation(it).is_some());
+        own.or(postgres::Table::find(&in_catalog).map(|_| in_catalog))
+            .unwrap_or_else(|| self.full_name(name))
     }
 
     /// What keeps a schema from being dropped while something is put in it.
