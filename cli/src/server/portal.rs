@@ -295,9 +295,10 @@ impl Session<'_> {
         self.connection.set_autocommit(false);
         let (before, query) = sql.split_at(query_start);
         let rows = self.start(query, &declaration.parameters).map_err(|own| own.after(before))?;
-        let rows = rows.filter(|rows| rows.schema().is_some()).ok_or_else(|| {
-            Failure::new(code::INVALID_CURSOR_DEFINITION, "a cursor is for a query")
-        })?;
+        let rows =
+            rows.filter(|rows| rows.schema().is_some() && rows.command() == "SELECT").ok_or_else(
+                || Failure::new(code::INVALID_CURSOR_DEFINITION, "a cursor is for a query"),
+            )?;
         let portal = Portal {
             progress: Progress::Rows(Cursor::new(rows, is_binary)),
             lifetime: if is_held { Lifetime::Held } else { Lifetime::Transaction },

@@ -91,6 +91,15 @@ def scales_and_arrays(connection: Connection) -> None:
         same(connection.execute("SELECT ARRAY[]::INT[]", binary=binary).fetchall(), [([],)])
 
 
+def small_numbers(connection: Connection) -> None:
+    """psycopg sends these as SMALLINT."""
+    query = """SELECT substring('hello', %s, %s), round(1.2345, %s), 1 = ANY(%s),
+        sum(i) OVER (ORDER BY i DESC ROWS %s PRECEDING)
+        FROM generate_series(1, %s) AS g(i) ORDER BY i FETCH FIRST (%s) ROWS ONLY"""
+    found = connection.execute(query, [2, 3, 2, None, 1, 9, 1]).fetchall()
+    same(found, [("ell", Decimal("1.23"), None, 3)])
+
+
 def copies(connection: Connection) -> None:
     cursor = connection.cursor()
     for style in ("text", "binary"):
@@ -174,8 +183,8 @@ def stopping(connection: Connection) -> None:
 
 
 def main() -> None:
-    checks = [parameters, scales_and_arrays, copies, long_copies, cursors, transactions, stopping]
-    for check in checks:
+    values = [parameters, scales_and_arrays, small_numbers, copies, long_copies]
+    for check in [*values, cursors, transactions, stopping]:
         with psycopg.connect(autocommit=True) as connection:
             check(connection)
 

@@ -158,7 +158,7 @@ fn describing_a_statement_infers_its_parameters_and_runs_nothing() {
     let served = serve(&[]);
     let client = &mut served.client();
     client.query("CREATE TABLE t (n INT, price NUMERIC(9,2), day DATE, note TEXT, id UUID)");
-    let cases: [(&str, &[u32], &str); 11] = [
+    let cases: [(&str, &[u32], &str); 14] = [
         (
             "INSERT INTO t VALUES ($1, $2, $3, $4, $5)",
             &[],
@@ -182,6 +182,21 @@ fn describing_a_statement_infers_its_parameters_and_runs_nothing() {
             "parameters [1082, 1082, 16]; columns n:23",
         ),
         ("SELECT i FROM generate_series($1, $2) AS g(i)", &[], "parameters [20, 20]; columns i:20"),
+        (
+            "MERGE INTO t USING (SELECT 1 AS k) s ON n = k WHEN MATCHED AND price > $1 THEN UPDATE SET day = $2",
+            &[],
+            "parameters [1700, 1082]; NoData",
+        ),
+        (
+            "SELECT left(note, $1) AS l, round(price, $2) AS r FROM t",
+            &[],
+            "parameters [20, 20]; columns l:25 r:1700",
+        ),
+        (
+            "SELECT count(*) OVER (ORDER BY n ROWS $1 PRECEDING) FROM t FETCH FIRST $2 ROWS ONLY",
+            &[],
+            "parameters [20, 20]; columns count:20",
+        ),
         ("SELECT STOP_STATEMENT($1)", &[], "parameters [20]; columns stop_statement:16"),
         ("SELECT SHUTDOWN_SERVER()", &[], "parameters []; columns shutdown_server:16"),
         ("DROP TABLE t", &[], "parameters []; NoData"),
@@ -258,6 +273,12 @@ fn cursors_go_forward_and_last_as_long_as_they_were_declared_to() {
             &format!("BEGIN; {}; ROLLBACK", declare("r CURSOR WITH HOLD")),
             "BEGIN; DECLARE CURSOR; ROLLBACK; ready I",
         ),
+        ("CREATE TABLE t (n INT)", "CREATE TABLE; ready I"),
+        (
+            "DECLARE w CURSOR WITH HOLD FOR WITH o AS (SELECT 1) INSERT INTO t SELECT * FROM o",
+            "ERROR 42P11; ready I",
+        ),
+        ("SELECT * FROM t", "columns n:23; SELECT 0; ready I"),
         ("CLOSE r", "ERROR 34000; ready I"),
         ("CLOSE \"Held\"; CLOSE ALL", "CLOSE CURSOR; CLOSE CURSOR ALL; ready I"),
     ];

@@ -14,7 +14,7 @@ use crate::monitor::Activity;
 use crate::sql::Command;
 use crate::sql::parameters::{self, Parameter};
 use crate::sql::statements::Control::{Commit, Rollback, RollbackTo};
-use crate::sql::statements::{Staged, Write};
+use crate::sql::statements::{EXCERPT, Staged, Write};
 use crate::{Error, Result};
 
 #[derive(Clone, Debug, Default)]
@@ -43,7 +43,15 @@ pub(super) fn describe(
     };
     let describe = move || {
         let bound = parameters::infer(&given, |values| {
-            job.bind(&Request::Sql(sql.clone(), values.to_vec()), &work, false)
+            match job.bind(&Request::Sql(sql.clone(), values.to_vec()), &work, false)? {
+                // Its clauses are bound only once its source has been read.
+                Command::Staged(Staged { shape, then, returning, .. }) => {
+                    let view = work.transaction.view();
+                    let excerpt = job.excerpt(view, EXCERPT, &shape, Vec::new())?;
+                    Ok(Command::Write(Write { returning, ..then(job.binder(&excerpt.snapshot))? }))
+                }
+                command => Ok(command),
+            }
         });
         if has_failed
             && !matches!(bound, Ok((_, Command::Control(Commit | Rollback | RollbackTo(_)))))
@@ -57,10 +65,9 @@ pub(super) fn describe(
             (None, Command::Query(plan) | Command::Intervene(_, plan)) => {
                 description.columns = Some(result_schema(&plan))
             }
-            (
-                None,
-                Command::Write(Write { returning, .. }) | Command::Staged(Staged { returning, .. }),
-            ) => description.columns = returning.map(|returning| result_schema(&returning.model)),
+            (None, Command::Write(Write { returning, .. })) => {
+                description.columns = returning.map(|returning| result_schema(&returning.model))
+            }
             (None, Command::Check) => {
                 description.columns = Some(result_schema(&check_report([0, 0])))
             }

@@ -10,6 +10,7 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::parse::{self, keyword};
+use super::tokens::{digits_of, ends_with_fetch};
 use crate::plan::types::{self, MAX_PRECISION};
 use crate::{Error, Result};
 
@@ -49,13 +50,18 @@ impl Parameter {
         self.data_type.as_ref().filter(|own| !types::is_text(own) && !own.is_null())
     }
 
+    fn as_count(&self) -> Option<Token> {
+        let text = self.text.as_deref()?;
+        let count: u64 = imply(text, &DataType::Int64).unwrap_or(text).parse().ok()?;
+        Some(Token::Number(count.to_string(), false))
+    }
+
     fn tokens(&self) -> Result<Vec<Token>> {
         let word = Token::make_keyword;
         let value = self.text.clone().map_or_else(|| word("NULL"), Token::SingleQuotedString);
         let Some(data_type) = self.cast_to() else { return Ok(vec![value]) };
         let text = self.text.as_deref().unwrap_or_default();
         let name = match types::item_of(data_type) {
-            Some(_) if self.text.is_none() => return Ok(vec![value]),
             Some(DataType::Decimal128(..)) => numeric(text.split(['{', ',', '}', '"'])) + "[]",
             _ if data_type.is_decimal() => numeric([text].into_iter()),
             _ => types::name(data_type),
@@ -69,7 +75,7 @@ impl Parameter {
 
 /// The narrowest NUMERIC for these numbers. Where none holds them, decimal places give way.
 fn numeric<'a>(numbers: impl Iterator<Item = &'a str>) -> String {
-    let digits = numbers.filter_map(super::tokens::digits_of);
+    let digits = numbers.filter_map(digits_of);
     let (whole, scale) = digits.fold((0, 0), |all, own| (own.0.max(all.0), own.1.max(all.1)));
     let precision = (whole + scale).clamp(1, MAX_PRECISION.into());
     format!("NUMERIC({precision},{})", scale.min(precision - whole).max(0))
@@ -98,11 +104,13 @@ pub(super) fn count(tokens: &[TokenWithSpan]) -> Result<usize> {
 }
 
 pub(super) fn fill(tokens: Vec<TokenWithSpan>, values: &[Parameter]) -> Result<Vec<TokenWithSpan>> {
+    use Keyword::{FOLLOWING, PRECEDING, TOP};
     if count(&tokens)? == 0 {
         return Ok(tokens);
     }
-    let (mut filled, mut bytes) = (Vec::with_capacity(tokens.len()), 0);
-    for token in tokens {
+    let (mut filled, mut bytes) = (Vec::<TokenWithSpan>::with_capacity(tokens.len()), 0);
+    let mut tokens = tokens.into_iter().peekable();
+    while let Some(token) = tokens.next() {
         let Some(number) = number(&token) else {
             filled.push(token);
             continue;
@@ -114,7 +122,14 @@ pub(super) fn fill(tokens: Vec<TokenWithSpan>, values: &[Parameter]) -> Result<V
             let what = "the parameters' length in bytes, with each mention counted,";
             return Err(Error::PastLimit { what, limit: parse::MAX_BYTES });
         }
-        filled.extend(value.tokens()?.into_iter().map(|own| TokenWithSpan::new(own, token.span)));
+        // In these places the parser or the planner takes nothing but digits.
+        let opened = filled.last().is_some_and(|last| last.token == Token::LParen);
+        let needs_digits = ends_with_fetch(&filled[..filled.len() - usize::from(opened)])
+            || filled.last().map(keyword) == Some(TOP)
+            || matches!(tokens.peek().map(keyword), Some(PRECEDING | FOLLOWING));
+        let digits = needs_digits.then(|| value.as_count()).flatten();
+        let spelled = digits.map_or_else(|| value.tokens(), |digits| Ok(vec![digits]))?;
+        filled.extend(spelled.into_iter().map(|own| TokenWithSpan::new(own, token.span)));
     }
     Ok(filled)
 }
@@ -163,8 +178,9 @@ pub fn infer<T>(
     Ok((settled.into_iter().map(|own| own.data_type.unwrap_or(types::TEXT)).collect(), bound))
 }
 
-pub(super) fn is_stand_in(text: &str) -> bool {
-    text.starts_with(WHOLE)
+/// Whether a quoted text spells a whole number, or stands in for a value that might.
+pub(super) fn may_be_whole(text: &str) -> bool {
+    text.starts_with(WHOLE) || text.parse::<i64>().is_ok()
 }
 
 /// If `text` is a stand-in, notes that it is being cast `to` that type, and gives a value of it.

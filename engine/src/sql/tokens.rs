@@ -37,6 +37,15 @@ pub fn respell(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
             }
             Token::Comma if open.last() == Some(&true) => vec![word("AS")],
             Token::RParen if open.pop() == Some(true) => vec![Token::RParen, Token::RParen],
+            // `FETCH FIRST (5) ROWS` becomes `FETCH FIRST 5 ROWS`.
+            Token::LParen if ends_with_fetch(&tokens[..index]) && *token_at(2) == Token::RParen => {
+                Vec::new()
+            }
+            Token::RParen
+                if *token_at(-2) == Token::LParen && ends_with_fetch(&tokens[..index - 2]) =>
+            {
+                Vec::new()
+            }
             Token::Number(number, _) if !fits_numeric(number) => {
                 vec![Token::SingleQuotedString(number.clone()), Token::DoubleColon, word("FLOAT8")]
             }
@@ -85,6 +94,11 @@ pub fn respell(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
             .extend(spelling.into_iter().map(|spelling| TokenWithSpan::new(spelling, token.span)));
     }
     respelled
+}
+
+pub(super) fn ends_with_fetch(tokens: &[TokenWithSpan]) -> bool {
+    let last = tokens.last_chunk().map(|last: &[_; 2]| last.each_ref().map(keyword));
+    matches!(last, Some([Keyword::FETCH, Keyword::FIRST | Keyword::NEXT]))
 }
 
 /// SQream writes `SELECT TOP n DISTINCT`.

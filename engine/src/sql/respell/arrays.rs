@@ -124,6 +124,9 @@ fn quantified(
             negated: is_all,
         },
         (_, Expr::Subquery(_)) => return Ok(None),
+        (_, Expr::Value(null)) if null.value == ast::Value::Null => {
+            cast(Expr::Value(null.clone()), ast::DataType::Boolean)
+        }
         (Some(list), _) if is_in && !list.is_empty() => {
             Expr::InList { expr: Box::new(take(left)), list, negated: is_all }
         }

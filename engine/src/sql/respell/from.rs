@@ -131,9 +131,7 @@ fn value_of(arg: &FunctionArg) -> Option<Expr> {
 fn is_whole_constant(end: &Expr) -> bool {
     let other = ast::visit_expressions(end, |part| match part {
         Expr::Value(value) if value.to_string().parse::<u64>().is_ok() => ControlFlow::Continue(()),
-        _ if text_of(part)
-            .is_some_and(|it| it.parse::<i64>().is_ok() || parameters::is_stand_in(&it)) =>
-        {
+        _ if text_of(part).is_some_and(|it| parameters::may_be_whole(&it)) => {
             ControlFlow::Continue(())
         }
         Expr::Cast { data_type, .. } if data_type.to_string().contains("INT") => {

@@ -14,6 +14,7 @@ use super::{calendar, fold, patterns, quoted, text as constant_text};
 use crate::borrowed::call::scalar;
 use crate::plan::types::{self, MAX_PRECISION, digits, power_of_ten};
 use crate::plan::{Arithmetic, Callee, Comparison, Expr, ExprOp};
+use crate::sql::parameters;
 use crate::{Error, Result};
 
 pub fn call(function: &ScalarUDF, args: Vec<Expr>) -> Result<Expr> {
@@ -44,7 +45,7 @@ pub fn call(function: &ScalarUDF, args: Vec<Expr>) -> Result<Expr> {
         }
         (name @ ("round" | "trunc"), [value, places])
             if is_exact(value)
-                && let Some(places) = places.as_integer() =>
+                && let Some(places) = cast::whole(places).ok().and_then(|it| it.as_integer()) =>
         {
             Ok(round(name, value.clone(), places))
         }
@@ -251,7 +252,19 @@ fn borrowed_call(function: &ScalarUDF, args: Vec<Expr>) -> Result<Expr> {
 
 /// Casts `args` to the types that a function of DataFusion's takes.
 pub fn coerce(function: &impl UDFCoercionExt, args: Vec<Expr>) -> Result<Vec<Expr>> {
-    let wanted = fields_with_udf(&fields(&args), function).map_err(|_| {
+    // What PostgreSQL casts unasked, and DataFusion's signatures may not.
+    let loosely = |number: DataType| {
+        let loosened = |arg: &Expr| match arg.data_type {
+            DataType::UInt8 | DataType::Int16 => Expr::null(DataType::Int32),
+            _ if quoted(arg).is_some_and(parameters::may_be_whole) => Expr::null(number.clone()),
+            _ => arg.clone(),
+        };
+        fields_with_udf(&fields(&args.iter().map(loosened).collect::<Vec<_>>()), function)
+    };
+    let wanted = fields_with_udf(&fields(&args), function);
+    let wanted =
+        wanted.or_else(|_| loosely(DataType::Float64)).or_else(|_| loosely(DataType::Int64));
+    let wanted = wanted.map_err(|_| {
         let found: Vec<String> = args.iter().map(|arg| types::name(&arg.data_type)).collect();
         Error::invalid(format!("there is no function {}({})", function.name(), found.join(", ")))
     })?;
