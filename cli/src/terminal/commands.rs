@@ -70,27 +70,12 @@ pub fn unquoted(written: &str) -> String {
 
 /// Breaks at `\q`.
 pub fn run(session: &mut Session, line: &str) -> Result<ControlFlow<()>> {
-    let of_kinds = |kinds: &str| format!("{RELATIONS} AND relkind IN ({kinds})");
     match words(line)[..] {
         ["\\q"] => return Ok(ControlFlow::Break(())),
         ["\\?"] => writeln!(io::stdout(), "{HELP}")?,
         ["\\d", name] if !name.contains(['*', '?']) => describe(session, name)?,
-        [command, ref pattern @ ..]
-            if pattern.len() < 2
-                && let Some((all, has_schemas)) = match command {
-                    "\\d" => Some((of_kinds("'r', 'v', 'f'"), true)),
-                    "\\dt" => Some((of_kinds("'r', 'f'"), true)),
-                    "\\dv" => Some((of_kinds("'v'"), true)),
-                    "\\di" => Some((INDEXES.to_owned(), true)),
-                    "\\df" => Some((FUNCTIONS.to_owned(), false)),
-                    "\\dn" => Some((SCHEMAS.to_owned(), false)),
-                    "\\du" => Some((ROLES.to_owned(), false)),
-                    "\\l" => Some((DATABASES.to_owned(), false)),
-                    _ => None,
-                } =>
-        {
-            list(session, &all, has_schemas, pattern.first().unwrap_or(&"*"))?
-        }
+        [command] if let Some(all) = listing(command) => list(session, &all, "*")?,
+        [command, pattern] if let Some(all) = listing(command) => list(session, &all, pattern)?,
         ["\\timing", ref choice @ ..] if matches!(choice, [] | ["on" | "off"]) => {
             session.timing = choice.first().map_or(!session.timing, |word| *word == "on");
             eprintln!("Timing is {}.", if session.timing { "on" } else { "off" });
@@ -112,10 +97,26 @@ pub fn run(session: &mut Session, line: &str) -> Result<ControlFlow<()>> {
     Ok(ControlFlow::Continue(()))
 }
 
-fn list(session: &mut Session, all: &str, has_schemas: bool, pattern: &str) -> Result<()> {
+/// The query of all that a command lists, and whether those are in schemas.
+fn listing(command: &str) -> Option<(String, bool)> {
+    let of_kinds = |kinds: &str| format!("{RELATIONS} AND relkind IN ({kinds})");
+    Some(match command {
+        "\\d" => (of_kinds("'r', 'v', 'f'"), true),
+        "\\dt" => (of_kinds("'r', 'f'"), true),
+        "\\dv" => (of_kinds("'v'"), true),
+        "\\di" => (INDEXES.to_owned(), true),
+        "\\df" => (FUNCTIONS.to_owned(), false),
+        "\\dn" => (SCHEMAS.to_owned(), false),
+        "\\du" => (ROLES.to_owned(), false),
+        "\\l" => (DATABASES.to_owned(), false),
+        _ => return None,
+    })
+}
+
+fn list(session: &mut Session, (all, has_schemas): &(String, bool), pattern: &str) -> Result<()> {
     let escaped = unquoted(pattern).replace('\\', "\\\\").replace('%', "\\%").replace('_', "\\_");
     let like = literal(&escaped.replace('*', "%").replace('?', "_"));
-    let name = if has_schemas && pattern.contains('.') { "schema || '.' || name" } else { "name" };
+    let name = if *has_schemas && pattern.contains('.') { "schema || '.' || name" } else { "name" };
     session.show(&format!("SELECT * FROM ({all}) WHERE {name} LIKE {like} ORDER BY 1, 2"))
 }
 

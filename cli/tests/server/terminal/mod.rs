@@ -6,7 +6,7 @@ mod typed;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
 use std::os::unix::process::ExitStatusExt;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 
 use penstock_tests::server::{Served, wait_for};
 
@@ -25,6 +25,11 @@ fn connected(served: &Served) -> Command {
     let mut command = served.tool(PENSTOCK);
     command.args(["sql", "--port", &served.port.to_string()]);
     command
+}
+
+fn send(signal: i32, to: &Child) {
+    // SAFETY: it touches no memory.
+    assert_eq!(unsafe { libc::kill(to.id() as i32, signal) }, 0);
 }
 
 /// What a command says as it fails.
@@ -160,8 +165,7 @@ fn a_signal_leaves_no_temporary_database_whatever_the_script_is_waiting_for() {
         let mut lines = BufReader::new(script.stdout.as_mut().unwrap()).lines();
         lines.nth(if statement == unread { 5 } else { 1 }).unwrap().unwrap();
         assert_eq!(folder.path().read_dir().unwrap().count(), 1);
-        // SAFETY: it touches no memory, and the child has not been waited for.
-        unsafe { libc::kill(script.id() as i32, signal) };
+        send(signal, &script);
         assert_eq!(wait_for("it to end", || script.try_wait().unwrap()).signal(), Some(signal));
         assert_eq!(folder.path().read_dir().unwrap().count(), 0);
     }

@@ -1,12 +1,13 @@
 //! At the keyboard, embedded and connected alike.
 
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 
 use penstock_tests::server::{PASSWORD, wait_for};
 
 use super::screen::{CTRL_C, Screen, UP};
-use super::{ENDLESS, connected, embedded};
+use super::{ENDLESS, connected, embedded, send};
 use crate::{output, serve};
 
 /// Gives `check` a way to start the terminal: first embedded, then connected.
@@ -50,6 +51,15 @@ fn statements_span_lines_and_errors_point_at_their_place() {
                 .starts_with("Time: ")
         );
         assert!(screen.enter(r"\dt").contains("public | t    | table | penstock"));
+        for (command, row) in [
+            ("di", "t_pkey"),
+            ("dn p*", "public"),
+            ("du", "monitor"),
+            ("l SH?P", "shop"),
+            ("df", "0 rows"),
+        ] {
+            assert!(screen.enter(&format!("\\{command}")).contains(row), "{command}");
+        }
         let described = screen.enter(r"\d t");
         for part in [" n      | TINYINT | not null |\n", "| 'x'\n", "t_pkey | PRIMARY KEY (n)"] {
             assert!(described.contains(part), "{described}");
@@ -124,6 +134,23 @@ fn a_long_statement_shows_progress_and_ctrl_c_ends_only_it() {
         assert!(screen.prompt().ends_with("master=> "));
         assert!(screen.enter(r"\dt").contains("(0 rows)"));
     });
+}
+
+#[test]
+fn leaving_or_a_signal_runs_no_unfinished_statement_and_leaves_no_database() {
+    for signal in [None, Some(libc::SIGHUP), Some(libc::SIGTERM)] {
+        let (folder, mut command) = (tempfile::tempdir().unwrap(), embedded());
+        command.env("TMPDIR", folder.path()).env("PENSTOCK_HISTORY", "");
+        let mut screen = Screen::start(command, 80);
+        screen.prompt();
+        screen.enter(ENDLESS);
+        match signal {
+            Some(signal) => send(signal, &screen.process),
+            None => screen.press("\x04"),
+        }
+        assert_eq!(screen.wait().signal(), signal);
+        assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+    }
 }
 
 #[test]
