@@ -33,6 +33,7 @@ mod memory;
 mod monitor;
 mod optimize;
 mod plan;
+mod profile;
 mod settings;
 mod sql;
 mod table;

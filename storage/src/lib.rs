@@ -29,7 +29,7 @@ mod types;
 mod values;
 
 pub use bitmap::Bitmap;
-pub use catalog::{Change, DefinitionKind, DefinitionName, Shape, Snapshot, Table};
+pub use catalog::{Change, DefinitionKind, DefinitionName, Names, Shape, Snapshot, Table};
 pub use chunk::{Chunk, Layout, MAX_CHUNK_BYTES, MAX_COLUMN_BYTES};
 pub use column::StoredColumn;
 pub use encoding::{

@@ -3,7 +3,6 @@
 use penstock_storage::Snapshot;
 
 use super::{EVERYONE, Grant, MONITOR, Object, Right, SUPERUSER};
-use crate::monitor::Client;
 use crate::sql::statements::schemas::{MASTER, PUBLIC, SYSTEM_SCHEMAS, split};
 use crate::{Error, Result};
 
@@ -77,11 +76,14 @@ impl<'a> Authority<'a> {
         self.is_superuser().then_some(()).ok_or_else(refusal)
     }
 
-    /// Whether it may see the client's statements.
-    pub fn watches(self, client: &Client) -> bool {
-        client.user == self.role
-            || self.is_superuser()
-            || self.roles().iter().any(|it| it == MONITOR)
+    /// Whether it may see the statements of `user`.
+    pub fn watches(self, user: &str) -> bool {
+        user == self.role || self.is_superuser() || self.roles().iter().any(|it| it == MONITOR)
+    }
+
+    pub fn require_watching(self, user: &str) -> Result<()> {
+        let lack = "is neither a superuser nor a monitor, and the statement is another role's";
+        self.watches(user).then_some(()).ok_or_else(|| self.denial(lack.to_owned()))
     }
 
     pub fn denial(self, lack: String) -> Error {

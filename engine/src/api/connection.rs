@@ -194,7 +194,9 @@ impl Connection {
             Request::Sql(text, _) => text,
             Request::Load(name, _) => &format!("CREATE TABLE {name} (from Arrow batches)"),
         };
-        let activity = Arc::new(Activity::new(id, self.client.clone(), text));
+        let mut activity = Activity::new(id, self.client.clone(), text);
+        activity.slow_time = settings.slow_time;
+        let activity = Arc::new(activity);
         *self.current.lock() = activity.clone();
         input.into_iter().for_each(|input| activity.bulletin.offer_input(input));
         let last_statement_id = self.last_statement_id.replace(id);

@@ -14,6 +14,7 @@ use tokio::sync::watch;
 
 use super::devices::Devices;
 use super::queue::Queue;
+use super::reuse::Plans;
 use super::session::Session;
 use super::upkeep::Upkeep;
 use super::{Connection, configure};
@@ -65,6 +66,7 @@ pub(super) struct Shared {
     pub budget: Arc<Budget>,
     pub monitor: Arc<Monitor>,
     pub queue: Arc<Queue>,
+    pub plans: Plans,
     /// The time that SHUTDOWN_SERVER gives, once it has been called.
     pub shutdown: watch::Sender<Option<(Duration, u32)>>,
     pub devices: Devices,
@@ -130,6 +132,7 @@ impl Database {
             current_settings: settings.into(),
             monitor: Arc::new(Monitor::new(log.clone())),
             queue,
+            plans: Plans::default(),
             shutdown: watch::Sender::new(None),
             devices: Devices::new(kernel_cache, log),
             upkeep: Upkeep::default(),

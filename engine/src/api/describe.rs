@@ -14,7 +14,7 @@ use crate::monitor::Activity;
 use crate::sql::Command;
 use crate::sql::parameters::{self, Parameter};
 use crate::sql::statements::Control::{Commit, Rollback, RollbackTo};
-use crate::sql::statements::{EXCERPT, Staged, Write};
+use crate::sql::statements::{EXCERPT, Explain, Staged, Write};
 use crate::{Error, Result};
 
 #[derive(Clone, Debug, Default)]
@@ -36,6 +36,8 @@ pub(super) fn describe(
 ) -> Result<Description> {
     let settings = session.settings(shared.settings());
     let mut job = Job::new(shared.clone(), settings, activity.clone(), blocking::channel().0);
+    // A stand-in for a parameter must go through binding to find its type.
+    job.settings.reuses_plans = false;
     let has_failed = matches!(session.state, State::Failed);
     let work = match &session.state {
         State::Open(work) => work.clone(),
@@ -67,6 +69,9 @@ pub(super) fn describe(
             }
             (None, Command::Write(Write { returning, .. })) => {
                 description.columns = returning.map(|returning| result_schema(&returning.model))
+            }
+            (None, Command::Explain(explain)) => {
+                description.columns = Some(result_schema(&Explain::answer(explain.way, Vec::new())))
             }
             (None, Command::Check) => {
                 description.columns = Some(result_schema(&check_report([0, 0])))

@@ -9,14 +9,15 @@ use penstock_storage::{Change, Snapshot, Store, TableId};
 
 use super::database::Shared;
 use super::queue::{Slot, paced};
+use super::reuse::{Kept, Occasion};
 use super::run::Request;
 use super::session::Work;
 use crate::access::Authority;
-use crate::exec::{self, BatchStream, Statement, carrier};
+use crate::exec::{self, BatchStream, Statement, Wait, carrier};
 use crate::monitor::{Activity, NodeTree, Sink, Status};
 use crate::plan::{Node, Op, Plan, ResultColumn};
 use crate::settings::DeviceChoice;
-use crate::sql::statements::schemas;
+use crate::sql::statements::{Way, schemas};
 use crate::sql::watching::Intervention;
 use crate::sql::{Binder, Command};
 use crate::{CopyInput, Error, Result, Settings, gpu, optimize};
@@ -45,6 +46,8 @@ pub(super) struct Job {
     /// What its transaction began with, and the newest commit, which together give its rights.
     pub base: Arc<Snapshot>,
     pub newest: Arc<Snapshot>,
+    /// Present if the plan of a query may be kept for reuse.
+    pub occasion: Option<Arc<Occasion>>,
     pub threads: usize,
     pub alive: blocking::Sender<()>,
 }
@@ -66,6 +69,7 @@ impl Job {
             last_statement_id: None,
             base,
             newest,
+            occasion: None,
             threads: 1,
             alive,
         }
@@ -99,9 +103,11 @@ impl Job {
                 is_small && self.settings.device != DeviceChoice::Gpu
             }
             Command::Change(_) | Command::Administer(_) => true,
+            Command::Explain(explain) => explain.way == Way::Plan,
             _ => false,
         };
-        self.claim(&command, work.transaction.view());
+        self.claim(command.executed(), work.transaction.view());
+        self.enter_plan(&command);
         let mut slot = if is_light { None } else { Some(self.admitted().await?) };
         if let Some(input) = self.activity.bulletin.take_input() {
             // It can be read only once, and what fails on a GPU starts again.
@@ -111,7 +117,8 @@ impl Job {
                 CopyInput::Batches(batches) => CopyInput::Batches(paced(batches, slot.take())),
             });
         }
-        self.threads = if is_light { 1 } else { self.threads };
+        self.threads =
+            if is_light && !matches!(command, Command::Explain(_)) { 1 } else { self.threads };
         self.shared.monitor.set_status(&self.activity, Status::Executing);
         let outcome = match self.execute(command, request, work).await {
             Err(Error::PastSample { .. }) => {
@@ -124,12 +131,46 @@ impl Job {
         Ok(Outcome { slot, ..outcome })
     }
 
+    /// Has a statement that reads or writes rows count toward its fingerprint, unless it only watches.
+    fn enter_plan(&mut self, command: &Command) {
+        let activity = &self.activity;
+        if !command.executed().plans().is_empty()
+            && !activity.is_watching.load(Relaxed)
+            && let Some(fingerprint) = activity.fingerprint.get()
+        {
+            activity
+                .plan_entry
+                .get_or_init(|| self.shared.monitor.plan_cache.enter(activity, fingerprint));
+            if self.settings.profiles_all && activity.tag.get().is_some_and(|tag| tag != "SHOW") {
+                activity.profile_kind.get_or_init(|| self.settings.profile_kind);
+            }
+        }
+        self.occasion
+            .take_if(|_| !matches!(command, Command::Query(_)) || activity.bulletin.has_notices());
+    }
+
+    fn keep_plan(&self, plan: &Plan) -> Option<()> {
+        let (occasion, activity) = (self.occasion.clone()?, &self.activity);
+        let (tables, fingerprint, tag) =
+            (activity.reliance.tables()?, activity.fingerprint.get()?, activity.tag.get()?);
+        let kept = || Kept {
+            occasion: occasion.clone(),
+            tables,
+            plan: plan.clone(),
+            fingerprint: fingerprint.clone(),
+            tag: tag.clone(),
+        };
+        self.shared.plans.keep(&occasion.key, plan, kept);
+        Some(())
+    }
+
     async fn admitted(&self) -> Result<Slot> {
         let place = match self.shared.queue.join() {
             Ok(slot) => return Ok(slot),
             Err(place) => place,
         };
         self.shared.monitor.set_status(&self.activity, Status::Queued);
+        let _queued = self.activity.bulletin.clock.waiting(Wait::Queued);
         let slot = match self.settings.queue_timeout {
             Some(timeout) => tokio::time::timeout(timeout, place).await,
             None => Ok(place.await),
@@ -172,13 +213,16 @@ impl Job {
         }
     }
 
-    async fn execute(
+    pub async fn execute(
         &self,
         command: Command,
         request: &Request,
         work: &mut Work,
     ) -> Result<Outcome> {
         let (view, mut outcome) = (work.transaction.view().clone(), Outcome::default());
+        if let Command::Explain(explain) = command {
+            return self.explain(*explain, request, work).await;
+        }
         let (is_in_transaction, transaction) = (work.hold.is_some(), &mut work.transaction);
         match command {
             Command::Query(plan) => {
@@ -234,8 +278,8 @@ impl Job {
             }
             Command::Upkeep(table, chore) => self.keep_up(table, chore).await?,
             Command::Administer(changes) => self.store().apply(transaction, changes)?,
-            Command::Control(_) => {
-                return Err(Error::internal("a command of the session was taken for work"));
+            Command::Control(_) | Command::Explain(_) => {
+                return Err(Error::internal("a command was taken for work that it is not"));
             }
         }
         Ok(outcome)
@@ -251,13 +295,18 @@ impl Job {
         let Job { shared, settings, activity, .. } = self;
         let temp_folder = settings.temp_path.clone().unwrap_or_else(|| self.store().temp_folder());
         let memory = shared.budget.allow(settings, temp_folder, self.alive.clone());
-        let (gpu, plan) = activity.planning(|| {
-            if settings.rewrites {
+        let is_plan_reused = plan.is_optimized;
+        let (gpu, mut plan) = activity.planning(|| {
+            if settings.rewrites && !is_plan_reused {
                 plan = optimize::optimize(plan, snapshot, &shared.tables, memory.holding_bytes())?;
+                self.keep_plan(&plan);
             }
             Ok((shared.devices.place(&mut plan.root, settings, snapshot, self.threads)?, plan))
         })?;
-        let nodes = Arc::new(NodeTree::new(&plan.root, sink));
+        plan.root.describe_all();
+        let mut nodes = NodeTree::new(&plan.root, sink, plan.columns.len());
+        (nodes.is_plan_reused, nodes.memory_limit) = (is_plan_reused, memory.limit());
+        let nodes = Arc::new(nodes);
         self.id.inspect(|_| activity.show_nodes(nodes.clone()));
         let statement = Statement {
             snapshot: snapshot.clone(),
@@ -290,7 +339,7 @@ impl Job {
     pub fn quietly(&self) -> Job {
         let mut settings = self.settings.clone();
         settings.device = DeviceChoice::Cpu;
-        Job { id: None, settings, ..self.clone() }
+        Job { id: None, occasion: None, settings, ..self.clone() }
     }
 }
 
@@ -298,7 +347,7 @@ impl Job {
 fn constant_rows(node: &Node) -> Option<u64> {
     let mut inputs = node.inputs.iter().map(constant_rows);
     match &node.op {
-        Op::Values(rows) => Some(rows.len().max(1) as u64),
+        Op::Values(rows) | Op::Statistics { rows, .. } => Some(rows.len().max(1) as u64),
         Op::Unnest(_) | Op::Recursive { .. } => None,
         _ if node.inputs.is_empty() => None,
         Op::UnionAll(_) => inputs.try_fold(0, |sum: u64, rows| sum.checked_add(rows?)),

@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 use penstock_storage::{Change, Transaction};
 
 use super::job::{Job, Outcome};
+use super::reuse::{Key, MAX_PLAN_BYTES, Occasion};
 use super::run::Request;
 use super::session::{Savepoint, Session, State, Work};
 use crate::access::{self, Authority};
@@ -47,7 +48,7 @@ impl Job {
             work.hold = Some(Arc::new(hold));
         }
         let (command, is_lasting) = (command?, has_begun || is_implicit);
-        let consumed = match &command {
+        let consumed = match command.executed() {
             Command::Consume(..) if is_lasting => {
                 return Err(Error::invalid(
                     "DELETE_SOURCE_ON_SUCCESS cannot be rolled back, so it cannot run inside a transaction",
@@ -98,6 +99,14 @@ impl Job {
     /// Changes nothing, whatever the statement is.
     pub fn bind(&mut self, request: &Request, work: &Work, samples_all: bool) -> Result<Command> {
         (self.base, self.newest) = (work.transaction.base().clone(), self.store().snapshot());
+        self.occasion = self.occasion_of(request, &work.transaction);
+        if let Some(kept) =
+            self.occasion.as_ref().and_then(|it| self.shared.plans.find(it, &self.base))
+        {
+            self.activity.tag.get_or_init(|| kept.tag.clone());
+            self.activity.fingerprint.get_or_init(|| kept.fingerprint.clone());
+            return Ok(Command::Query(kept.plan.clone()));
+        }
         let binder = Binder { samples_all, ..self.binder(work.transaction.view()) };
         if !access::exists(&self.newest, binder.user()) {
             return Err(
@@ -107,6 +116,23 @@ impl Job {
         self.activity.planning(|| match request {
             Request::Sql(text, parameters) => Binder { parameters, ..binder }.bind(text),
             Request::Load(name, sources) => binder.new_table(name, &*sources.schema()?),
+        })
+    }
+
+    /// `None` unless the statement sees just a commit, whose grants still stand.
+    fn occasion_of(&self, request: &Request, transaction: &Transaction) -> Option<Arc<Occasion>> {
+        let Request::Sql(sql, parameters) = request else { return None };
+        let is_plain = self.settings.reuses_plans
+            && sql.len() < MAX_PLAN_BYTES
+            && Arc::ptr_eq(transaction.view(), &self.base);
+        let names = is_plain.then(|| self.base.names())?;
+        (Arc::ptr_eq(&self.base, &self.newest) || names == self.newest.names()).then(|| {
+            let key = Key {
+                role: self.activity.client.user.clone(),
+                sql: sql.clone(),
+                parameters: parameters.clone(),
+            };
+            Arc::new(Occasion { key, settings: self.settings.clone(), names })
         })
     }
 

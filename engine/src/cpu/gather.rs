@@ -33,6 +33,7 @@ struct Held {
 impl Gather {
     pub fn new(node: &Node, gather: &plan::Gather, statement: &Arc<Statement>) -> Result<Gather> {
         let emitted = |&(var, id): &(Var, ColumnId)| Some((node.field(var)?.clone(), id));
+        let counters = statement.nodes.counters(node.id, Stage::Main);
         Ok(Gather {
             statement: statement.clone(),
             chunks: table::placed_chunks(statement.table(&gather.table)?),
@@ -40,9 +41,9 @@ impl Gather {
             columns: gather.columns.iter().filter_map(emitted).collect(),
             held: Mutex::new(Held {
                 columns: Residents::default(),
-                reservation: statement.memory.reservation(),
+                reservation: statement.memory.reservation(&counters),
             }),
-            counters: statement.nodes.counters(node.id, Stage::Main),
+            counters,
         })
     }
 

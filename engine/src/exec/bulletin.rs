@@ -8,6 +8,7 @@ use crate::CopyInput;
 
 #[derive(Debug, Default)]
 pub struct Bulletin {
+    pub clock: super::clock::Clock,
     notices: Mutex<Vec<String>>,
     input: Mutex<Option<CopyInput>>,
     read_bytes: AtomicU64,
@@ -28,6 +29,10 @@ impl Bulletin {
         if !notices.contains(&notice) {
             notices.push(notice);
         }
+    }
+
+    pub fn has_notices(&self) -> bool {
+        !self.notices.lock().is_empty()
     }
 
     pub fn take_notices(&self) -> Vec<String> {

@@ -6,6 +6,7 @@
 mod bulletin;
 mod cancellation;
 pub mod carrier;
+mod clock;
 pub mod flow;
 pub mod part;
 mod recursive;
@@ -24,6 +25,7 @@ use futures::stream::BoxStream;
 
 pub use bulletin::{Bulletin, FileProgress};
 pub use cancellation::Cancellation;
+pub use clock::Wait;
 pub use shared::SharedPlans;
 pub use statement::Statement;
 pub use tasks::{cooperative, drain, holding, merged, side_by_side, started};

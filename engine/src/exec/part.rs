@@ -70,7 +70,7 @@ pub fn run(
     counters: &Arc<Counters>,
 ) -> Result<BatchStream> {
     number(&mut plan, &mut 0);
-    let nodes = Arc::new(NodeTree::new(&plan, Sink::Client));
+    let nodes = Arc::new(NodeTree::new(&plan, Sink::Client, 0));
     let text_bounds = statement.supply.text_bounds.clone();
     let supply =
         Arc::new(Supply { piles: inputs.into(), partitions, cut_for: Some(device), text_bounds });

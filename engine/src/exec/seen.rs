@@ -35,7 +35,7 @@ impl Seen {
     pub fn new(statement: &Arc<Statement>, counters: &Arc<Counters>) -> Seen {
         Seen {
             keys: HashSet::new(),
-            reservation: statement.memory.reservation(),
+            reservation: statement.memory.reservation(counters),
             partitions: None,
             waiting: None,
             hasher: RandomState::default(),

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 
 use super::parked::Slot;
 use super::spool::Spool;
+use crate::monitor::Counters;
 use crate::table::TableCache;
 use crate::{Result, Settings};
 
@@ -51,6 +52,7 @@ pub struct Allowance {
 /// Memory that a node is working in. It is given back when this is dropped.
 pub struct Reservation {
     allowance: Arc<Allowance>,
+    node: Arc<Counters>,
     size_bytes: u64,
 }
 
@@ -113,13 +115,13 @@ impl Budget {
 }
 
 impl Allowance {
-    pub fn reservation(self: &Arc<Self>) -> Reservation {
-        Reservation { allowance: self.clone(), size_bytes: 0 }
+    pub fn reservation(self: &Arc<Self>, node: &Arc<Counters>) -> Reservation {
+        Reservation { allowance: self.clone(), node: node.clone(), size_bytes: 0 }
     }
 
     /// Memory that cannot be done without. Its size comes from [`Self::room_bytes`].
-    pub fn reserve(self: &Arc<Self>, size_bytes: u64) -> Result<Reservation> {
-        let mut reservation = self.reservation();
+    pub fn reserve(self: &Arc<Self>, size_bytes: u64, node: &Arc<Counters>) -> Result<Reservation> {
+        let mut reservation = self.reservation(node);
         reservation.resize(size_bytes)?;
         Ok(reservation)
     }
@@ -139,6 +141,15 @@ impl Allowance {
     /// reserved, since one of them must be had however small the budget is.
     pub fn chunks_at_once(&self, chunk_bytes: u64) -> usize {
         (self.most_bytes() / 4 / chunk_bytes.max(1)).clamp(1, u32::MAX.into()) as usize
+    }
+
+    /// The setting that bounds it, and that bound.
+    pub fn limit(&self) -> (&'static str, u64) {
+        let most_bytes = self.most_bytes();
+        (
+            if most_bytes == self.limit_bytes { "limitQueryMemoryGB" } else { "spoolMemoryGB" },
+            most_bytes,
+        )
     }
 
     fn most_bytes(&self) -> u64 {
@@ -215,19 +226,24 @@ impl Reservation {
     pub fn resize(&mut self, size_bytes: u64) -> Result<()> {
         let old_bytes = std::mem::replace(&mut self.size_bytes, size_bytes);
         if old_bytes != size_bytes {
+            self.node.hold(old_bytes, size_bytes);
             self.allowance.book(|held| &held.reserved_bytes, old_bytes, size_bytes);
         }
         if size_bytes > old_bytes { self.allowance.make_room() } else { Ok(()) }
     }
 
     pub fn absorb(&mut self, mut other: Reservation) {
-        self.size_bytes += std::mem::take(&mut other.size_bytes);
+        let size_bytes = std::mem::take(&mut other.size_bytes);
+        other.node.hold(size_bytes, 0);
+        self.node.hold(0, size_bytes);
+        self.size_bytes += size_bytes;
     }
 }
 
 impl Drop for Reservation {
     fn drop(&mut self) {
         if self.size_bytes > 0 {
+            self.node.hold(self.size_bytes, 0);
             self.allowance.book(|held| &held.reserved_bytes, self.size_bytes, 0);
         }
     }

@@ -55,7 +55,7 @@ pub fn merge_runs(
         let step_rows = (half_bytes / bytes_per_step_row).min(STEP_ROWS).min(rows).max(1);
         let held_bytes =
             block_bytes * all_runs.min(at_once as u64) + bytes_per_step_row * step_rows;
-        let buffers = statement.memory.reserve(held_bytes)?;
+        let buffers = statement.memory.reserve(held_bytes, &counters)?;
 
         let merge = |runs| merge(runs, step_rows as usize, &order, &statement, &counters);
         while runs.len() > at_once {

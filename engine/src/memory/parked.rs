@@ -46,6 +46,7 @@ impl Parked {
             allowance: allowance.clone(),
             counters: counters.clone(),
         });
+        counters.hold(0, slot.size_bytes);
         allowance.park(&slot, slot.size_bytes)?;
         Ok(Parked(slot))
     }
@@ -78,6 +79,7 @@ impl Slot {
         let block = self.allowance.spool.write(&batch, self.size_bytes)?;
         self.counters.add_written(block.stored_bytes as u64);
         *self.place.lock() = Place::Disk(block);
+        self.counters.hold(self.size_bytes, 0);
         self.allowance.unpark(self.size_bytes);
         Ok(())
     }
@@ -86,6 +88,7 @@ impl Slot {
 impl Drop for Slot {
     fn drop(&mut self) {
         if let Place::Memory(_) = self.place.get_mut() {
+            self.counters.hold(self.size_bytes, 0);
             self.allowance.unpark(self.size_bytes);
         }
     }

@@ -54,7 +54,7 @@ impl Partitioner {
             members: vec![Vec::new(); parts as usize],
             waiting_rows: 0,
             waiting_bytes: 0,
-            buffer: statement.memory.reserve(room_bytes.min(2 * parts * BLOCK_BYTES))?,
+            buffer: statement.memory.reserve(room_bytes.min(2 * parts * BLOCK_BYTES), counters)?,
             piles: vec![Pile::default(); parts as usize],
             statement: statement.clone(),
             counters: counters.clone(),

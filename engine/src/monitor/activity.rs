@@ -3,18 +3,22 @@
 use std::net::IpAddr;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use parking_lot::Mutex;
 
-use super::NodeTree;
 use super::log::Origin;
-use crate::exec::{Bulletin, Cancellation};
+use super::{NodeTree, plan_cache};
+use crate::exec::{Bulletin, Cancellation, Wait};
 use crate::files::client::ClientCopy;
+use crate::settings::ProfileKind;
+use crate::sql::fingerprint::Fingerprint;
+use crate::sql::reliance::Reliance;
 use crate::sql::secrets::Redacted;
 use crate::{Error, Result};
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Client {
     pub id: u32,
     pub user: String,
@@ -24,6 +28,8 @@ pub struct Client {
     pub database: Mutex<String>,
     /// Of its running statement or its open transaction.
     pub claims: Mutex<Vec<Claim>>,
+    /// The statement that `SHOW PROFILE` shows.
+    pub profiled: Mutex<Option<Arc<Activity>>>,
 }
 
 /// Something that a transaction is changing, which `SHOW_LOCKS` lists.
@@ -59,6 +65,13 @@ pub struct Activity {
     /// PostgreSQL's name for its kind, such as `CREATE TABLE`.
     pub tag: OnceLock<String>,
     pub copy: OnceLock<ClientCopy>,
+    pub fingerprint: OnceLock<Fingerprint>,
+    pub reliance: Reliance,
+    /// Only a statement that reads or writes rows has one.
+    pub plan_entry: OnceLock<Arc<plan_cache::Entry>>,
+    /// Set if it is profiled.
+    pub profile_kind: OnceLock<ProfileKind>,
+    pub slow_time: Option<Duration>,
     /// Whether it reads what other statements are doing.
     pub is_watching: AtomicBool,
     status: Mutex<(Status, DateTime<Utc>)>,
@@ -69,6 +82,13 @@ pub struct Activity {
     pub(super) has_logged_nodes: AtomicBool,
     pub(super) has_logged_spooling: AtomicBool,
     pub(super) finished: OnceLock<()>,
+}
+
+/// Leaves out its profiled statement, which refers back to it.
+impl std::fmt::Debug for Client {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Client").field("id", &self.id).finish_non_exhaustive()
+    }
 }
 
 impl Client {
@@ -119,13 +139,17 @@ impl Activity {
         self.nodes.lock().clone()
     }
 
-    pub fn show_nodes(&self, nodes: Arc<NodeTree>) {
+    pub fn show_nodes(self: &Arc<Self>, nodes: Arc<NodeTree>) {
         *self.nodes.lock() = Some(nodes);
+        if self.profile_kind.get().is_some() {
+            *self.client.profiled.lock() = Some(self.clone());
+        }
     }
 
     /// Does work that cannot be interrupted and changes nothing. If the statement is cancelled while
     /// [`Self::is_planning`], this is certain to fail, so no one need wait for it.
     pub fn planning<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let _planning = self.bulletin.clock.waiting(Wait::Planning);
         self.is_planning.store(true, SeqCst);
         let planned = self.cancellation.check().and_then(|()| work());
         self.is_planning.store(false, SeqCst);
@@ -147,6 +171,10 @@ impl Activity {
             statement_started_at: self.started_at,
             made_at: Utc::now(),
         });
+    }
+
+    pub fn outcome(&self) -> Option<&Result<u64>> {
+        self.outcome.get()
     }
 
     /// Says how it ended. The first word stands.

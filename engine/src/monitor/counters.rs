@@ -14,7 +14,10 @@ pub struct Counters {
     read_bytes: AtomicU64,
     written_bytes: AtomicU64,
     moved_bytes: AtomicU64,
+    held_bytes: AtomicU64,
+    peak_bytes: AtomicU64,
     active_at_unix_seconds: AtomicI64,
+    span: Mutex<Option<(Instant, Instant)>>,
     notes: Mutex<Vec<String>>,
     trial: Option<Trial>,
 }
@@ -36,6 +39,10 @@ pub struct Reading {
     pub read_bytes: u64,
     pub written_bytes: u64,
     pub moved_bytes: u64,
+    /// The most memory that it has held at once.
+    pub peak_bytes: u64,
+    /// When it began and last ceased to work.
+    pub span: Option<(Instant, Instant)>,
     /// Zero until the node emits.
     pub active_at_unix_seconds: i64,
     pub notes: Vec<String>,
@@ -78,7 +85,12 @@ impl Counters {
 
     /// Books measured time in this node, its inputs excluded.
     pub fn add_time(&self, time: Duration) {
-        self.shown().nanos.fetch_add(time.as_nanos() as u64, Relaxed);
+        if !time.is_zero() {
+            self.shown().nanos.fetch_add(time.as_nanos() as u64, Relaxed);
+            let (span, now) = (&mut *self.shown().span.lock(), Instant::now());
+            *span =
+                Some((span.map_or(now.checked_sub(time).unwrap_or(now), |(start, _)| start), now));
+        }
     }
 
     pub fn timed<T>(&self, work: impl FnOnce() -> T) -> T {
@@ -86,6 +98,13 @@ impl Counters {
         let result = work();
         self.add_time(started.elapsed());
         result
+    }
+
+    /// Memory that the node holds has changed in size.
+    pub fn hold(&self, old_bytes: u64, new_bytes: u64) {
+        let change = new_bytes.wrapping_sub(old_bytes);
+        let held_bytes = self.shown().held_bytes.fetch_add(change, Relaxed).wrapping_add(change);
+        self.shown().peak_bytes.fetch_max(held_bytes, Relaxed);
     }
 
     /// Bytes read from disk.
@@ -123,6 +142,8 @@ impl Counters {
             written_bytes: self.written_bytes.load(Relaxed),
             moved_bytes: self.moved_bytes.load(Relaxed),
             active_at_unix_seconds: self.active_at_unix_seconds.load(Relaxed),
+            peak_bytes: self.peak_bytes.load(Relaxed),
+            span: *self.span.lock(),
             notes: self.notes.lock().clone(),
         }
     }

@@ -5,6 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::log::Event;
 use super::{Activity, Monitor, NodeTree, Status, node_info};
 use crate::Error;
+use crate::profile::Profile;
+use crate::settings::ProfileKind;
 
 impl Monitor {
     pub(super) fn log_start(&self, activity: &Activity) {
@@ -43,13 +45,45 @@ impl Monitor {
         }
     }
 
+    /// Adds a statement that has ended to its plan's totals, and keeps its profile if it was slow.
+    fn count_run(&self, activity: &Activity, has_succeeded: bool) {
+        let Some(entry) = activity.plan_entry.get() else { return };
+        let ([time, .., queued], nodes) = (activity.bulletin.clock.read(), activity.nodes());
+        let producers = nodes.iter().flat_map(|nodes| nodes.producers());
+        entry.count(
+            has_succeeded,
+            time.saturating_sub(queued),
+            producers.map(|it| it.counters.read().peak_bytes).sum(),
+        );
+        let is_slow = activity.slow_time.is_some_and(|slow| time > slow);
+        if is_slow || activity.profile_kind.get().is_some() {
+            entry.note_profile(activity.id);
+        }
+        if is_slow {
+            let saved = Profile::of(activity, ProfileKind::Full)
+                .map(|profile| self.slow_profiles.save(&profile));
+            let message = format!(
+                "Slow statement: {} ms, digest {}{}",
+                time.as_millis(),
+                entry.fingerprint.digest,
+                saved
+                    .and_then(Result::err)
+                    .map(|error| format!("; its profile was not kept: {error}"))
+                    .unwrap_or_default()
+            );
+            self.log.write(&activity.origin(), &[(Event::SLOW, &message)]);
+        }
+    }
+
     pub(super) fn log_end(&self, activity: &Activity) {
         self.log_spooling(activity);
         if activity.has_logged_nodes.load(Relaxed) {
             self.log_nodes(activity);
         }
         let origin = activity.origin();
-        match activity.outcome.get_or_init(|| Err(activity.explain(Error::Cancelled))) {
+        let outcome = activity.outcome.get_or_init(|| Err(activity.explain(Error::Cancelled)));
+        self.count_run(activity, outcome.is_ok());
+        match outcome {
             Ok(rows_written) => {
                 let totals = activity.nodes().map_or([0, *rows_written, 0], |nodes| totals(&nodes));
                 let [megabytes, result_rows, source_rows] = totals.map(|total| total.to_string());

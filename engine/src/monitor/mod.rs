@@ -8,6 +8,7 @@ mod counters;
 mod journal;
 pub mod log;
 pub mod node_info;
+pub mod plan_cache;
 mod registry;
 pub mod status;
 mod tree;

@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
 
-use super::NodeTree;
 use super::counters::Reading;
-use super::registry::Planned;
 use super::tree::ChunkProducer;
+use super::{Activity, NodeTree};
 use crate::gpu::{IN_PARTS, ON_THE_CPU};
 use crate::plan::types::{TEXT, TIMESTAMP};
 use crate::plan::{Device, Value};
@@ -18,23 +17,60 @@ pub struct Report {
 }
 
 /// One producer at one moment.
-struct Row {
+pub struct Row {
     statement_id: u64,
     index: usize,
     tree: Arc<NodeTree>,
-    reading: Reading,
+    pub reading: Reading,
 }
 
 impl Row {
-    fn producer(&self) -> &ChunkProducer {
+    pub fn producer(&self) -> &ChunkProducer {
         &self.tree.producers()[self.index]
+    }
+
+    /// Why a node that was planned for the GPU ran on the CPU.
+    fn retreat(&self) -> Option<&str> {
+        self.reading.notes.iter().find_map(|note| note.strip_prefix(ON_THE_CPU)?.strip_prefix(": "))
+    }
+
+    pub fn is_on_gpu(&self) -> bool {
+        self.producer().device == Device::Gpu && self.retreat().is_none()
+    }
+
+    pub fn fallback(&self) -> Option<String> {
+        self.producer().fallback.as_deref().or(self.retreat()).map(str::to_owned)
+    }
+
+    pub fn kernels(&self) -> impl Iterator<Item = &str> {
+        self.reading.notes.iter().filter_map(|note| note.strip_prefix("kernel "))
+    }
+
+    pub fn estimated_rows(&self) -> u64 {
+        (self.producer().estimated_rows.round() as u64).min(i64::MAX as u64)
+    }
+
+    /// Its comment, without a planned fallback. Scripts split node lines on commas and line breaks, and
+    /// names come from users.
+    pub fn remarks(&self) -> String {
+        self.remarks_and(None)
+    }
+
+    fn remarks_and(&self, last: Option<String>) -> String {
+        // The CPU runs a node whole, even one that was first tried in parts.
+        let notes =
+            self.reading.notes.iter().filter(|note| *note != IN_PARTS || self.retreat().is_none());
+        let parts = [&self.producer().comment].into_iter().chain(notes).chain(&last);
+        let parts: Vec<&str> = parts.filter(|part| !part.is_empty()).map(String::as_str).collect();
+        let breaks_line = |c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}');
+        parts.join(" ").replace(|c| c == ',' || breaks_line(c), " ")
     }
 }
 
-pub(super) type Column<R> = (&'static str, DataType, fn(&R) -> Value);
+pub type Column<R> = (&'static str, DataType, fn(&R) -> Value);
 
 impl Report {
-    pub(super) fn of<R>(columns: &[Column<R>], rows: impl IntoIterator<Item = R>) -> Report {
+    pub fn of<R>(columns: &[Column<R>], rows: impl IntoIterator<Item = R>) -> Report {
         let values = |row| columns.iter().map(|(_, _, value)| value(&row)).collect();
         Report {
             columns: columns
@@ -70,42 +106,39 @@ const SQREAM: [Column<Row>; 12] = [
     ("write", TEXT, |row| {
         megabytes(row.reading.written_bytes, row.producer().node_type == "WriteTable")
     }),
-    ("comment", TEXT, |row| text(&comment(row))),
+    ("comment", TEXT, |row| {
+        text(&row.remarks_and(
+            row.producer().fallback.as_ref().map(|reason| format!("not on the GPU: {reason}")),
+        ))
+    }),
     ("timeSum", DataType::Float64, |row| {
         Value::float((row.reading.time.as_secs_f64() * 1e4).round() / 1e4)
     }),
 ];
 
-const RICHER: [Column<Row>; 9] = [
-    ("device", TEXT, |row| {
-        let is_gpu = row.producer().device == Device::Gpu && !has_left_the_gpu(row);
-        text(if is_gpu { "gpu" } else { "cpu" })
-    }),
+const RICHER: [Column<Row>; 11] = [
+    ("device", TEXT, |row| text(if row.is_on_gpu() { "gpu" } else { "cpu" })),
     ("operation", TEXT, |row| text(operation(row.producer().node_type))),
-    ("est_rows", DataType::Int64, |row| {
-        int((row.producer().estimated_rows.round() as u64).min(i64::MAX as u64))
-    }),
+    ("est_rows", DataType::Int64, |row| int(row.estimated_rows())),
     ("read_bytes", DataType::Int64, |row| int(row.reading.read_bytes)),
     ("written_bytes", DataType::Int64, |row| int(row.reading.written_bytes)),
     ("moved_bytes", DataType::Int64, |row| int(row.reading.moved_bytes)),
     ("seconds", DataType::Float64, |row| Value::float(row.reading.time.as_secs_f64())),
-    ("kernel", TEXT, |row| {
-        let kernels: Vec<&str> =
-            row.reading.notes.iter().filter_map(|note| note.strip_prefix("kernel ")).collect();
-        text(&kernels.join(" "))
-    }),
+    ("kernel", TEXT, |row| text(&row.kernels().collect::<Vec<_>>().join(" "))),
     ("fallback", TEXT, |row| text(row.producer().fallback.as_deref().unwrap_or_default())),
+    ("memory_bytes", DataType::Int64, |row| int(row.reading.peak_bytes)),
+    ("pipeline", DataType::Int32, |row| int(row.producer().pipeline.into())),
 ];
 
-pub fn sqream(statements: &[Planned]) -> Report {
-    Report::of(&SQREAM, statements.iter().flat_map(|it| rows(it.id, &it.nodes)))
+pub fn sqream(statements: &[Arc<Activity>]) -> Report {
+    Report::of(&SQREAM, statements.iter().flat_map(rows_of))
 }
 
-pub fn everything(statements: &[Planned]) -> Report {
+pub fn everything(statements: &[Arc<Activity>]) -> Report {
     let mut columns = [SQREAM.as_slice(), &RICHER].concat();
     // Here it is an ordinary column, which a query can name without quotes.
     columns[SQREAM.len() - 1].0 = "timesum";
-    Report::of(&columns, statements.iter().flat_map(|it| rows(it.id, &it.nodes)))
+    Report::of(&columns, statements.iter().flat_map(rows_of))
 }
 
 /// The nodes as a type-200 message has them: SQream's columns but the first, between commas.
@@ -126,17 +159,21 @@ pub(super) fn lines(tree: &Arc<NodeTree>) -> String {
     rows(0, tree).map(line).collect::<Vec<_>>().join("\n")
 }
 
-fn rows(statement_id: u64, tree: &Arc<NodeTree>) -> impl Iterator<Item = Row> {
+fn rows_of(activity: &Arc<Activity>) -> Vec<Row> {
+    activity.nodes().map_or(Vec::new(), |tree| rows(activity.id, &tree).collect())
+}
+
+pub fn rows(statement_id: u64, tree: &Arc<NodeTree>) -> impl Iterator<Item = Row> {
     let readings = tree.producers().iter().map(|producer| producer.counters.read()).enumerate();
     readings.map(move |(index, reading)| Row { statement_id, index, tree: tree.clone(), reading })
 }
 
-pub(super) fn int(value: u64) -> Value {
+pub fn int(value: u64) -> Value {
     Value::Int(value.into())
 }
 
 /// A blank is NULL.
-pub(super) fn text(value: &str) -> Value {
+pub fn text(value: &str) -> Value {
     if value.is_empty() { Value::Null } else { Value::Text(value.to_owned()) }
 }
 
@@ -145,25 +182,10 @@ fn megabytes(bytes: u64, is_expected: bool) -> Value {
 }
 
 /// The node's job, whichever device does it.
-fn operation(node_type: &str) -> &str {
+pub fn operation(node_type: &str) -> &str {
     match node_type {
         "CpuDecompress" | "GpuDecompress" | "CpuToGpu" | "GpuToCpu" => node_type,
         "GpuTransform" => "Transform",
         _ => node_type.strip_prefix("Cpu").unwrap_or(node_type),
     }
-}
-
-fn has_left_the_gpu(row: &Row) -> bool {
-    row.reading.notes.iter().any(|note| note.starts_with(ON_THE_CPU))
-}
-
-/// Scripts split node lines on commas and line breaks, and names come from users.
-fn comment(row: &Row) -> String {
-    // The CPU runs a node whole, even one that was first tried in parts.
-    let notes = row.reading.notes.iter().filter(|note| *note != IN_PARTS || !has_left_the_gpu(row));
-    let fallback = row.producer().fallback.iter().map(|reason| format!("not on the GPU: {reason}"));
-    let parts = [row.producer().comment.clone()].into_iter().chain(notes.cloned()).chain(fallback);
-    let parts: Vec<String> = parts.filter(|part| !part.is_empty()).collect();
-    let breaks_line = |c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}');
-    parts.join(" ").replace(|c| c == ',' || breaks_line(c), " ")
 }

@@ -8,12 +8,16 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use parking_lot::Mutex;
 
 use super::log::{Event, Log};
-use super::{Activity, Client, NodeTree};
+use super::plan_cache::PlanCache;
+use super::{Activity, Client};
+use crate::profile::slow::SlowProfiles;
 
 const KEPT_FINISHED: usize = 1000;
 
 pub struct Monitor {
     pub log: Arc<Log>,
+    pub plan_cache: PlanCache,
+    pub slow_profiles: SlowProfiles,
     last_client_id: AtomicU32,
     clients: Mutex<BTreeMap<u32, Arc<Client>>>,
     statements: Mutex<Statements>,
@@ -22,27 +26,14 @@ pub struct Monitor {
 #[derive(Default)]
 struct Statements {
     running: BTreeMap<u64, Arc<Activity>>,
-    finished: VecDeque<Planned>,
-}
-
-/// A statement that has nodes.
-#[derive(Clone)]
-pub struct Planned {
-    pub id: u64,
-    pub client: Arc<Client>,
-    pub nodes: Arc<NodeTree>,
-}
-
-impl Planned {
-    fn of(activity: &Arc<Activity>) -> Option<Planned> {
-        Some(Planned { id: activity.id, client: activity.client.clone(), nodes: activity.nodes()? })
-    }
+    finished: VecDeque<Arc<Activity>>,
 }
 
 impl Monitor {
     pub fn new(log: Arc<Log>) -> Monitor {
-        let (clients, statements) = Default::default();
-        Monitor { log, last_client_id: 0.into(), clients, statements }
+        let (clients, statements, plan_cache) = Default::default();
+        let slow_profiles = SlowProfiles(log.default_folder.join("profiles"));
+        Monitor { log, plan_cache, slow_profiles, last_client_id: 0.into(), clients, statements }
     }
 
     pub fn connect(&self, user: &str, address: Option<IpAddr>, database: &str) -> Arc<Client> {
@@ -54,7 +45,7 @@ impl Monitor {
             address,
             connected_at: chrono::Utc::now(),
             database: database.to_owned().into(),
-            claims: Mutex::default(),
+            ..Client::default()
         });
         self.clients.lock().insert(id, client.clone());
         if let Some(address) = address {
@@ -68,6 +59,7 @@ impl Monitor {
     pub fn disconnect(&self, client: &Client) {
         self.clients.lock().remove(&client.id);
         client.claims.lock().clear();
+        client.profiled.lock().take();
         if client.address.is_some() {
             self.log.write(&client.origin(), &[(Event::DISCONNECT, "Session ended")]);
         }
@@ -81,10 +73,11 @@ impl Monitor {
     /// Any thread may call it. It returns once the first to do so has.
     pub fn finish(&self, activity: &Arc<Activity>) {
         activity.finished.get_or_init(|| {
+            activity.bulletin.clock.stop();
             self.log_end(activity);
             let mut statements = self.statements.lock();
             statements.running.remove(&activity.id);
-            statements.finished.extend(Planned::of(activity));
+            statements.finished.extend(activity.nodes().map(|_| activity.clone()));
             let is_full = statements.finished.len() > KEPT_FINISHED;
             statements.finished.pop_front_if(|_| is_full);
         });
@@ -104,12 +97,15 @@ impl Monitor {
     }
 
     /// The statements whose ids are wanted, running or finished, in the order of their ids.
-    pub fn planned(&self, is_wanted: impl Fn(u64) -> bool) -> Vec<Planned> {
+    pub fn statements(&self, is_wanted: impl Fn(u64) -> bool) -> Vec<Arc<Activity>> {
         let Statements { running, finished } = &*self.statements.lock();
-        let running = running.values().filter(|it| is_wanted(it.id)).filter_map(Planned::of);
-        let mut all: Vec<_> =
-            finished.iter().filter(|it| is_wanted(it.id)).cloned().chain(running).collect();
-        all.sort_by_key(|planned| planned.id);
+        let mut all: Vec<_> = finished
+            .iter()
+            .chain(running.values())
+            .filter(|it| is_wanted(it.id))
+            .cloned()
+            .collect();
+        all.sort_by_key(|activity| activity.id);
         all
     }
 }

@@ -9,7 +9,7 @@ use hashbrown::HashMap;
 
 use super::Counters;
 use crate::plan::files::{ClientFormat, FileFormat};
-use crate::plan::{Device, JoinKind, Node, NodeId, Op};
+use crate::plan::{About, Class, Device, Expr, JoinKind, Node, NodeId, Op};
 
 #[derive(Debug, Default)]
 pub struct NodeTree {
@@ -17,6 +17,10 @@ pub struct NodeTree {
     producers: Vec<ChunkProducer>,
     stages: HashMap<(NodeId, Stage), usize>,
     pub created_at_unix_seconds: i64,
+    pub is_plan_reused: bool,
+    /// The setting that bounds the statement's memory, and that bound.
+    pub memory_limit: (&'static str, u64),
+    pipelines: u32,
     /// Of a trial: the tree that it stands in for, and the counters that it has instead.
     base: Option<Arc<NodeTree>>,
     trials: HashMap<(NodeId, Stage), Arc<Counters>>,
@@ -30,6 +34,11 @@ pub struct ChunkProducer {
     pub comment: String,
     pub estimated_rows: f64,
     pub fallback: Option<String>,
+    pub pipeline: u32,
+    pub about: Option<Arc<About>>,
+    pub columns: usize,
+    /// Its keys that are compared as text.
+    pub text_keys: Vec<String>,
     pub counters: Arc<Counters>,
 }
 
@@ -75,14 +84,14 @@ impl NodeTree {
     /// Placed nodes count from 1.
     pub const SINK: NodeId = NodeId(0);
 
-    pub fn new(root: &Node, sink: Sink) -> NodeTree {
+    pub fn new(root: &Node, sink: Sink, columns: usize) -> NodeTree {
         let (node_type, comment) = match sink {
             Sink::Client => ("PushToNetworkQueue", String::new()),
             Sink::Table(name) => ("WriteTable", name),
             Sink::Files(location) => ("WriteFiles", location),
         };
         let created_at_unix_seconds = chrono::Utc::now().timestamp();
-        let mut tree = NodeTree { created_at_unix_seconds, ..NodeTree::default() };
+        let mut tree = NodeTree { created_at_unix_seconds, pipelines: 1, ..NodeTree::default() };
         tree.producers.push(ChunkProducer {
             node_type,
             parent: None,
@@ -90,10 +99,14 @@ impl NodeTree {
             comment,
             estimated_rows: root.estimated_rows,
             fallback: None,
+            pipeline: 1,
+            about: None,
+            columns,
+            text_keys: Vec::new(),
             counters: Arc::default(),
         });
         tree.stages.insert((NodeTree::SINK, Stage::Main), 0);
-        tree.add(root, 0, Device::Cpu);
+        tree.add(root, 0, Device::Cpu, 1);
         tree
     }
 
@@ -147,7 +160,12 @@ impl NodeTree {
         })
     }
 
-    fn add(&mut self, node: &Node, mut parent: usize, consumer: Device) {
+    fn new_pipeline(&mut self) -> u32 {
+        self.pipelines += 1;
+        self.pipelines
+    }
+
+    fn add(&mut self, node: &Node, mut parent: usize, consumer: Device, mut pipeline: u32) {
         let crossing = match (node.device, consumer) {
             (Device::Gpu, Device::Cpu) => Some((Stage::Download, "GpuToCpu", Device::Gpu)),
             (Device::Cpu, Device::Gpu) => Some((Stage::Upload, "CpuToGpu", Device::Gpu)),
@@ -164,6 +182,20 @@ impl NodeTree {
             _ => Stage::Main,
         };
         for (stage, node_type, device) in merge.into_iter().chain(crossing).chain(stages(node)) {
+            // A node that must have all its rows ends a pipeline, and so does leaving a device.
+            let takes_all = matches!(node.op, Op::Reduce(_) | Op::Sort { .. } | Op::Window(_));
+            let has_crossed = self.producers[parent].node_type == "CpuToGpu" && crossing.is_some();
+            let is_first = self.producers[parent].pipeline != pipeline;
+            let is_last_on_gpu = self.producers[parent].node_type == "GpuToCpu";
+            if !is_first
+                && (stage == Stage::Download
+                    || stage == Stage::Main && takes_all && !is_last_on_gpu
+                    || has_crossed)
+            {
+                pipeline = self.new_pipeline();
+            }
+            let is_described =
+                stage == if matches!(node.op, Op::Scan(_)) { subject } else { Stage::Main };
             let rows_of = if stage == Stage::Predicate { &node.inputs[0] } else { node };
             self.stages.insert((node.id, stage), self.producers.len());
             self.producers.push(ChunkProducer {
@@ -173,6 +205,10 @@ impl NodeTree {
                 comment: if stage == subject { comment(node) } else { String::new() },
                 estimated_rows: rows_of.estimated_rows,
                 fallback: node.fallback.clone().filter(|_| stage == Stage::Main),
+                pipeline,
+                about: is_described.then(|| about(node)).flatten(),
+                columns: node.output.len(),
+                text_keys: if is_described { text_keys(node) } else { Vec::new() },
                 counters: Arc::default(),
             });
             parent = self.producers.len() - 1;
@@ -182,10 +218,33 @@ impl NodeTree {
         if matches!(node.op, Op::Join(_)) {
             inputs.reverse();
         }
-        for input in inputs {
-            self.add(input, parent, node.device);
+        let last = inputs.len();
+        for (place, input) in (1..).zip(inputs) {
+            let streams = place == last
+                && !matches!(node.op, Op::UnionAll(_) | Op::Shared { .. } | Op::Recursive { .. });
+            let own = if streams { pipeline } else { self.new_pipeline() };
+            self.add(input, parent, node.device, own);
         }
     }
+}
+
+fn about(node: &Node) -> Option<Arc<About>> {
+    let about = node.about.as_ref()?;
+    // A scan is described before the columns that no one reads are dropped.
+    let with_columns = || About {
+        details: [node.described().details, about.details.clone()].concat(),
+        scan: about.scan.clone(),
+    };
+    Some(if about.scan.is_some() { Arc::new(with_columns()) } else { about.clone() })
+}
+
+fn text_keys(node: &Node) -> Vec<String> {
+    let keys: Vec<&Expr> = match &node.op {
+        Op::Join(join) => join.keys.iter().map(|key| &key.probe).collect(),
+        Op::Reduce(reduce) => reduce.keys.iter().map(|(_, key)| key).collect(),
+        _ => Vec::new(),
+    };
+    keys.into_iter().filter(|key| key.class() == Class::Text).map(|key| node.printed(key)).collect()
 }
 
 /// The producers of `node`, from its output down.

@@ -6,7 +6,7 @@
 
 use super::join_order::{BUILD_COST, PROBE_COST, REDUCE_COST, START_COST};
 use super::{Optimizer, conditions::is_movable, wrap};
-use crate::plan::{Expr, Field, Join, JoinKey, JoinKind, Node, Op, Var};
+use crate::plan::{About, Expr, Field, Join, JoinKey, JoinKind, Node, Op, Var};
 
 /// Testing a row against a set of keys, beside the costs in `join_order`.
 const TEST_COST: f64 = 0.3;
@@ -90,7 +90,14 @@ impl Optimizer<'_> {
             let (keys, build) = self.copy(from);
             let join =
                 Join { kind: JoinKind::Semi, keys: vec![JoinKey { probe, build }], residual: None };
-            wrap(node, |rows| rows.join(keys, join));
+            let about = About::with(
+                "join filter",
+                format!(
+                    "{} is among the keys that a later join will have",
+                    crate::sql::names::shown(&from.key.name)
+                ),
+            );
+            wrap(node, |rows| Node { about: Some(about.into()), ..rows.join(keys, join) });
         }
         node.estimated_rows = (node.estimated_rows * share).max(1.0);
         true

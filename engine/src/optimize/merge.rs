@@ -27,7 +27,11 @@ pub fn merge(nodes: &[&Node], names: &mut [Names], vars: &mut Vars) -> Option<No
         Some(owner) => merger.column_step(owner)?,
         None => merger.operators()?,
     };
-    Some(Node { estimated_rows: nodes[0].estimated_rows, ..merged })
+    // The others may have gained columns.
+    let is_same_work = matches!(merged.op, Op::Filter(_) | Op::Join(_) | Op::Scan(_))
+        && !nodes.iter().any(|it| is_column_step(it));
+    let about = if is_same_work { nodes[0].about.clone() } else { merged.about.clone() };
+    Some(Node { estimated_rows: nodes[0].estimated_rows, about, ..merged })
 }
 
 struct Merger<'a> {

@@ -21,6 +21,7 @@ pub mod place;
 mod prune;
 mod push_down;
 mod rechunk;
+mod scan;
 mod share;
 pub mod skip;
 mod statistics;
@@ -65,12 +66,15 @@ pub fn optimize(
     optimizer.bound_ordered_sets(&mut root);
     prune::prune(&mut root, &returned);
     optimizer.order_gathers(&mut root)?;
+    root.describe_all();
     optimizer.encode_text(&mut root)?;
     optimizer.pack_keys(&mut root);
     prune::prune(&mut root, &returned);
     optimizer.share_subplans(&mut root);
     rechunk::rechunk(&mut root, &hinted, false);
-    Ok(Plan::new(root, columns, optimizer.vars))
+    let mut plan = Plan::new(root, columns, optimizer.vars);
+    plan.is_optimized = true;
+    Ok(plan)
 }
 
 /// Replaces `node` by what `change` makes of it, which emits as many rows.

@@ -4,9 +4,9 @@ use hashbrown::HashSet;
 
 use super::conditions::{add_required, is_movable, restated, sink, split_keys, terms};
 use super::join_order::{BUILD_COST, PROBE_COST};
-use super::{Optimizer, files, skip};
+use super::{Optimizer, files};
+use crate::Result;
 use crate::plan::{Expr, Field, Join, JoinKey, JoinKind, Node, Op, Var};
-use crate::{Result, table};
 
 impl Optimizer<'_> {
     /// `node`, emitting only the rows that meet `conditions`, which stand in their written order.
@@ -61,29 +61,6 @@ impl Optimizer<'_> {
     pub(super) fn filtered(&mut self, node: Node, conditions: Vec<Expr>) -> Node {
         let node = self.estimates.estimated(node);
         if conditions.is_empty() { node } else { self.estimates.estimated(node.filter(conditions)) }
-    }
-
-    fn filtered_scan(&mut self, mut node: Node, conditions: Vec<Expr>) -> Result<Node> {
-        let Op::Scan(scan) = &node.op else { return Ok(node) };
-        let table = table::find(self.snapshot, &scan.table)?;
-        self.estimates.learn_table(&node, table);
-        let may_match = |chunk: &&_| {
-            conditions
-                .iter()
-                .all(|test| skip::may_match(test, &node, std::sync::Arc::as_ref(chunk)))
-        };
-        let mut kept: Vec<_> = table.chunks().filter(may_match).collect();
-        for (column, values) in conditions.iter().filter_map(|test| skip::lookup(test, &node)) {
-            let found = kept
-                .into_iter()
-                .map(|chunk| Ok(chunk.may_contain(column, &values)?.then_some(chunk)));
-            kept = found.filter_map(Result::transpose).collect::<Result<_>>()?;
-        }
-        node.estimated_rows = kept.iter().map(|chunk| f64::from(chunk.rows)).sum();
-        if let Op::Scan(scan) = &mut node.op {
-            scan.chunks = kept.iter().map(|chunk| chunk.id).collect();
-        }
-        Ok(self.filtered(node, conditions))
     }
 
     /// Each input meets the conditions by itself, and is dropped if it plainly cannot.

@@ -49,6 +49,13 @@ pub fn may_hold(condition: &Expr, stats: &dyn Fn(&Expr) -> Option<Bounds>) -> bo
     }
 }
 
+/// Whether any rows' bounds could rule `condition` out.
+pub fn can_skip(condition: &Expr) -> bool {
+    let nothing =
+        || Bounds { has_nulls: false, has_values: false, range: None, prefix_range: None };
+    !may_hold(condition, &|column| column.as_var().map(|_| nothing()))
+}
+
 /// The column and the values that a condition looks for, where an index could tell of them.
 pub fn lookup(condition: &Expr, scan: &Node) -> Option<(ColumnId, Vec<Scalar>)> {
     /// More would be found in most chunks, if only by chance.

@@ -22,6 +22,10 @@ impl Dictionary {
         self.entries.len()
     }
 
+    pub fn size_bytes(&self) -> usize {
+        self.entries.get_buffer_memory_size()
+    }
+
     pub fn entries(&self) -> &StringViewArray {
         &self.entries
     }

@@ -7,18 +7,21 @@
 //! By the time an executor sees a plan, SQL's types have been lowered to integer arithmetic:
 //! NUMERIC is scaled, dates are days, dictionary text is codes, and floats compare by key.
 
+mod about;
 mod build;
 mod dictionary;
 mod expr;
 mod facts;
 pub mod files;
 mod node;
+mod print;
 pub mod types;
 mod value;
 mod window;
 
 use serde::{Deserialize, Serialize};
 
+pub use about::{About, ScanAbout};
 pub use dictionary::Dictionary;
 pub use expr::{Arithmetic, Callee, Comparison, DatePart, Expr, ExprOp, Var};
 pub use facts::{Class, Facts, Range};
@@ -38,6 +41,7 @@ pub struct Plan {
     pub columns: Vec<ResultColumn>,
     /// The columns of the conditions that were marked with HIGH_SELECTIVITY.
     pub sparse: Vec<Var>,
+    pub is_optimized: bool,
     vars: Vars,
 }
 
@@ -63,7 +67,7 @@ impl Vars {
 
 impl Plan {
     pub fn new(root: Node, columns: Vec<ResultColumn>, vars: Vars) -> Plan {
-        Plan { root, columns, sparse: Vec::new(), vars }
+        Plan { root, columns, sparse: Vec::new(), is_optimized: false, vars }
     }
 
     /// Constant rows.

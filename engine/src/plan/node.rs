@@ -10,7 +10,7 @@ use penstock_storage::{ChunkId, ColumnId};
 use serde::{Deserialize, Serialize};
 
 use super::files::{FileFormat, Files};
-use super::{Class, Expr, ExprOp, Facts, Value, Var, Window, types};
+use super::{About, Class, Expr, ExprOp, Facts, Value, Var, Window, types};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Node {
@@ -24,6 +24,7 @@ pub struct Node {
     pub device: Device,
     /// Why the node is on the CPU although the statement uses the GPU.
     pub fallback: Option<String>,
+    pub about: Option<Arc<About>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -39,6 +39,15 @@ impl Value {
         Value::Float(value.to_bits())
     }
 
+    pub fn size_bytes(&self) -> usize {
+        size_of::<Value>()
+            + match self {
+                Value::Text(text) => text.len(),
+                Value::Bytes(bytes) => bytes.len(),
+                _ => 0,
+            }
+    }
+
     /// Row `row` of an array in its carrier type. `None` if a constant cannot hold that type.
     pub fn from_array(array: &ArrayRef, row: usize) -> Option<Value> {
         if array.data_type().is_null() || array.is_null(row) {

@@ -42,6 +42,13 @@ pub const SETTINGS: &[Setting] = &[
         set: |settings, value| switch(value).map(|on| settings.rewrites = on),
     },
     Setting {
+        name: "reusePlans",
+        scope: Scope::Session,
+        expected: "on or off",
+        get: |settings| show_switch(settings.reuses_plans),
+        set: |settings, value| switch(value).map(|on| settings.reuses_plans = on),
+    },
+    Setting {
         name: "gpuMemoryGB",
         scope: Scope::Superuser,
         expected: "auto, or a positive number",

@@ -26,8 +26,16 @@ pub(crate) enum DeviceChoice {
     Cpu,
 }
 
+/// How much a profile shows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ProfileKind {
+    Full,
+    /// Rows alone.
+    Lite,
+}
+
 /// The settings of a database, which each of its connections starts with and may change.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
     pub(crate) database: String,
     pub(crate) upkeep: bool,
@@ -49,6 +57,10 @@ pub struct Settings {
     pub(crate) lock_timeout: Option<Duration>,
     pub(crate) max_statements: Option<usize>,
     pub(crate) node_info_interval: Option<Duration>,
+    pub(crate) slow_time: Option<Duration>,
+    pub(crate) profiles_all: bool,
+    pub(crate) profile_kind: ProfileKind,
+    pub(crate) reuses_plans: bool,
     pub(crate) log: LogSettings,
     server: ServerSettings,
     folder: Option<PathBuf>,
@@ -132,6 +144,10 @@ impl Default for Settings {
             lock_timeout: None,
             max_statements: Some(32),
             node_info_interval: Some(Duration::from_secs(60)),
+            slow_time: Some(Duration::from_secs(5)),
+            profiles_all: false,
+            profile_kind: ProfileKind::Full,
+            reuses_plans: true,
             log: LogSettings::default(),
             server: ServerSettings::default(),
             folder: None,

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::values::*;
-use super::{Scope, Setting};
+use super::{ProfileKind, Scope, Setting};
 
 /// What `penstock serve` starts with.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct ServerSettings {
     /// `host:port`.
@@ -113,6 +113,24 @@ pub const SETTINGS: &[Setting] = &[
         set: |settings, value| {
             let is_long = |time: &Option<Duration>| time.is_none_or(|it| it.as_millis() >= 100);
             time(value, SECOND).filter(is_long).map(|time| settings.node_info_interval = time)
+        },
+    },
+    time_setting!("slowQueryMs", Superuser, MILLISECOND, "milliseconds", slow_time),
+    Setting {
+        name: "enable_auto_profile",
+        scope: Scope::Session,
+        expected: "on or off",
+        get: |settings| show_switch(settings.profiles_all),
+        set: |settings, value| switch(value).map(|on| settings.profiles_all = on),
+    },
+    Setting {
+        name: "auto_profile_type",
+        scope: Scope::Session,
+        expected: "FULL or LITE",
+        get: |settings| format!("{:?}", settings.profile_kind).to_uppercase(),
+        set: |settings, value| {
+            let kinds = [("full", ProfileKind::Full), ("lite", ProfileKind::Lite)];
+            choose(value, &kinds).map(|kind| settings.profile_kind = kind)
         },
     },
     Setting {

@@ -16,7 +16,17 @@ pub fn choose<T: Copy>(value: &str, choices: &[(&str, T)]) -> Option<T> {
 }
 
 pub fn switch(value: &str) -> Option<bool> {
-    choose(value, &[("on", true), ("true", true), ("off", false), ("false", false)])
+    choose(
+        value,
+        &[
+            ("on", true),
+            ("true", true),
+            ("1", true),
+            ("off", false),
+            ("false", false),
+            ("0", false),
+        ],
+    )
 }
 
 pub fn show_switch(is_on: bool) -> String {

@@ -107,6 +107,15 @@ impl Catalog<'_> {
         }
     }
 
+    fn relied_on(&self, source: Source) -> Arc<Source> {
+        match &source.kind {
+            SourceKind::Stored(table) => self.0.activity.reliance.on_table(table),
+            SourceKind::View(_) | SourceKind::Series { .. } => {}
+            _ => self.0.activity.reliance.on_the_moment(),
+        }
+        Arc::new(source)
+    }
+
     fn files(&self, files: Files) -> Source {
         // A view must mean the same in every statement.
         let bare_names =
@@ -206,11 +215,11 @@ type Found = datafusion::error::Result<Arc<dyn TableSource>>;
 
 impl ContextProvider for Catalog<'_> {
     fn get_table_source(&self, name: TableReference) -> Found {
-        Ok(Arc::new(self.table(&name)?))
+        Ok(self.relied_on(self.table(&name)?))
     }
 
     fn get_table_function_source(&self, name: &str, args: Vec<logical::Expr>) -> Found {
-        Ok(Arc::new(self.table_function(name, &args)?))
+        Ok(self.relied_on(self.table_function(name, &args)?))
     }
 
     fn create_cte_work_table(&self, name: &str, schema: SchemaRef) -> Found {

@@ -6,6 +6,7 @@
 mod catalog;
 mod convert;
 mod definitions;
+pub mod fingerprint;
 mod foreign;
 mod intrinsics;
 pub mod names;
@@ -17,6 +18,7 @@ pub mod pieces;
 pub mod postgres;
 mod refusals;
 mod relations;
+pub mod reliance;
 mod respell;
 mod rewrite;
 pub mod script;
@@ -38,7 +40,7 @@ use datafusion::sql::sqlparser::ast;
 use hashbrown::HashSet;
 use penstock_storage::{Change, ColumnDef, Snapshot, TableId};
 
-use self::statements::{Alteration, Control, Export, NewTable, Staged, Write};
+use self::statements::{Alteration, Control, Explain, Export, NewTable, Staged, Write};
 use self::watching::Intervention;
 use crate::access::Authority;
 use crate::exec::Cancellation;
@@ -65,14 +67,37 @@ pub enum Command {
     /// Changes that include those to roles or grants, and that the role has been found entitled to.
     Administer(Vec<Change>),
     Control(Control),
+    Explain(Box<Explain>),
     /// With its answer.
     Intervene(Intervention, Plan),
 }
 
 impl Command {
+    /// Those that are known before it runs.
+    pub fn plans(&self) -> Vec<&Plan> {
+        match self {
+            Command::Query(plan) => vec![plan],
+            Command::CreateTable(new) => new.plan.iter().collect(),
+            Command::Write(write) | Command::Consume(write, _) => {
+                write.steps.iter().map(|step| &step.plan).collect()
+            }
+            Command::Export(export) => vec![&export.plan],
+            Command::Staged(staged) => vec![&staged.step.plan],
+            _ => Vec::new(),
+        }
+    }
+
+    /// The command that does the work, which for EXPLAIN ANALYZE is another.
+    pub fn executed(&self) -> &Command {
+        match self {
+            Command::Explain(explain) if explain.way != statements::Way::Plan => &explain.command,
+            _ => self,
+        }
+    }
+
     /// Whether it, or the transaction that it begins, may name stored rows or chunks to take out.
     pub fn may_remove_rows(&self) -> bool {
-        match self {
+        match self.executed() {
             Command::Write(write) => write.steps.iter().any(|step| step.removes),
             Command::Change(changes) => {
                 changes.iter().any(|it| matches!(it, Change::Replace { .. }))

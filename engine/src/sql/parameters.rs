@@ -18,7 +18,7 @@ use crate::{Error, Result};
 const MAX_PARAMETERS: usize = u16::MAX as usize;
 
 /// The value of `$n`.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Parameter {
     /// As a cast from text reads it. `None` is NULL.
     pub text: Option<String>,

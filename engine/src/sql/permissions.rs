@@ -88,6 +88,7 @@ impl<'a> Binder<'a> {
                 self.require_reshaping(alteration.table.id, &alteration.shape.schema)
             }
             Command::Change(changes) => all(changes),
+            Command::Explain(explain) => self.authorize(&explain.command),
             Command::Upkeep(table, _) => self.require_on_id(Right::Own, *table),
             Command::Export(_) | Command::BackUp(_) | Command::Check => {
                 self.authority.require_superuser(FILE_ACCESS)

@@ -8,14 +8,24 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::sql::sqlparser::ast;
 
 use super::{Binder, Command, convert, syntax};
+use crate::monitor::node_info::{self, Column, int, text};
 use crate::monitor::status::{self, Process};
-use crate::monitor::{Activity, Report, node_info};
+use crate::monitor::{Activity, Report, plan_cache};
 use crate::plan::{Plan, Value, types};
+use crate::profile::Profile;
+use crate::profile::advice::{self, Finding};
+use crate::settings::ProfileKind;
 use crate::{Error, Result};
 
 /// The utilities here that are tables.
-pub const REPORTS: [&str; 5] =
-    ["show_node_info", "show_server_status", "show_connections", "show_locks", "show_version"];
+pub const REPORTS: [&str; 6] = [
+    "show_node_info",
+    "show_advice",
+    "show_server_status",
+    "show_connections",
+    "show_locks",
+    "show_version",
+];
 
 const DEFAULT_GRACE_MINUTES: f64 = 5.0;
 
@@ -28,26 +38,40 @@ pub enum Intervention {
 }
 
 impl Binder<'_> {
-    fn processes(self) -> Vec<Process> {
+    pub(super) fn note_watching(self) {
         self.activity.is_watching.store(true, Relaxed);
-        status::processes(self.monitor, |client| self.authority.watches(client))
+        self.activity.reliance.on_the_moment();
+    }
+
+    /// Of a statement that is running, has lately ended, or was slow.
+    pub(super) fn profile_of(self, statement_id: u64) -> Result<Option<Profile>> {
+        let kept = self.monitor.statements(|own| own == statement_id).pop();
+        let profile = kept.and_then(|it| Profile::of(&it, ProfileKind::Full));
+        let profile = profile.or_else(|| self.monitor.slow_profiles.find(statement_id));
+        profile.map(|it| self.authority.require_watching(&it.user).map(|()| it)).transpose()
+    }
+
+    fn processes(self) -> Vec<Process> {
+        self.note_watching();
+        status::processes(self.monitor, |client| self.authority.watches(&client.user))
     }
 
     /// One of [`REPORTS`].
     pub(super) fn report(self, name: &str, args: &[Value]) -> Result<Report> {
         Ok(match (name, args) {
             ("show_node_info", [id]) => {
-                self.activity.is_watching.store(true, Relaxed);
-                let found = self.monitor.planned(|own| Value::Int(own.into()) == *id);
-                if found.iter().any(|it| !self.authority.watches(&it.client)) {
-                    let lack =
-                        "is neither a superuser nor a monitor, and the statement is another role's";
-                    return Err(self.authority.denial(lack.to_owned()));
-                }
+                self.note_watching();
+                let found = self.monitor.statements(|own| Value::Int(own.into()) == *id);
+                found.iter().try_for_each(|it| self.authority.require_watching(&it.client.user))?;
                 node_info::sqream(&found)
             }
-            ("show_node_info", _) => {
-                return Err(Error::invalid("show_node_info takes a statement's id"));
+            ("show_advice", [id]) => {
+                self.note_watching();
+                let id = if let Value::Int(id) = id { u64::try_from(*id).ok() } else { None };
+                advice_report(id.map(|id| self.profile_of(id)).transpose()?.flatten())
+            }
+            ("show_node_info" | "show_advice", _) => {
+                return Err(Error::invalid(format!("{name} takes a statement's id")));
             }
             ("show_server_status", []) => status::server_status(self.processes()),
             ("show_connections", []) => status::connections(self.processes()),
@@ -64,15 +88,60 @@ impl Binder<'_> {
     pub(super) fn watching_table(self, name: &str) -> Option<Report> {
         match name {
             "processlist" => Some(status::process_list(self.processes())),
+            "plancache" => {
+                self.note_watching();
+                Some(plan_cache::report(
+                    &self.monitor.plan_cache.entries(|it| self.authority.watches(&it.user)),
+                ))
+            }
+            "slow_queries" => {
+                self.note_watching();
+                let all = self
+                    .monitor
+                    .slow_profiles
+                    .ids()
+                    .into_iter()
+                    .filter_map(|id| self.monitor.slow_profiles.find(id));
+                Some(slow_report(all.filter(|it| self.authority.watches(&it.user))))
+            }
             "node_info" => {
-                self.activity.is_watching.store(true, Relaxed);
-                let mut all = self.monitor.planned(|_| true);
-                all.retain(|planned| self.authority.watches(&planned.client));
+                self.note_watching();
+                let mut all = self.monitor.statements(|_| true);
+                all.retain(|planned| self.authority.watches(&planned.client.user));
                 Some(node_info::everything(&all))
             }
             _ => None,
         }
     }
+}
+
+fn advice_report(profile: Option<Profile>) -> Report {
+    let columns: [Column<(u64, Finding)>; _] = [
+        ("rank", DataType::Int32, |(rank, _)| int(*rank)),
+        ("finding", types::TEXT, |(_, it)| text(it.kind)),
+        ("node_id", DataType::Int32, |(_, it)| it.node_id.map_or(Value::Null, |id| int(id as u64))),
+        ("kernel", types::TEXT, |(_, it)| text(it.kernel.as_deref().unwrap_or_default())),
+        ("time_at_stake_ms", DataType::Float64, |(_, it)| Value::float(it.time_at_stake_ms)),
+        ("evidence", types::TEXT, |(_, it)| text(&it.evidence)),
+        ("advice", types::TEXT, |(_, it)| text(&it.advice)),
+        ("statement", types::TEXT, |(_, it)| text(it.statement.as_deref().unwrap_or_default())),
+    ];
+    Report::of(&columns, (1..).zip(profile.iter().flat_map(advice::findings)))
+}
+
+fn slow_report(profiles: impl Iterator<Item = Profile>) -> Report {
+    let columns: [Column<Profile>; _] = [
+        ("stmt_id", DataType::Int64, |it| int(it.statement_id)),
+        ("started_at", types::TIMESTAMP, |it| Value::Int(it.started_at_unix_micros.into())),
+        ("total_ms", DataType::Float64, |it| {
+            it.times.map_or(Value::Null, |times| Value::float(times.total_ms))
+        }),
+        ("user_name", types::TEXT, |it| text(&it.user)),
+        ("database_name", types::TEXT, |it| text(&it.database)),
+        ("digest", types::TEXT, |it| text(it.digest.as_deref().unwrap_or_default())),
+        ("statement", types::TEXT, |it| text(&it.query_text)),
+    ];
+    Report::of(&columns, profiles)
 }
 
 /// The command of `SELECT STOP_STATEMENT(...)` or `SHUTDOWN_SERVER`, if that is what `query` is.

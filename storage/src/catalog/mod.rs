@@ -10,7 +10,8 @@ pub(crate) mod record;
 mod table;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::{Arc, Weak};
 
 pub use definition::{DefinitionKind, DefinitionName};
 pub use table::{Shape, Table};
@@ -84,7 +85,27 @@ pub struct Snapshot {
     definitions: Arc<BTreeMap<DefinitionName, String>>,
 }
 
+/// Equal for two snapshots that have the same definitions and the same tables' shapes, whatever their rows.
+#[derive(Debug)]
+pub struct Names {
+    definitions: Weak<BTreeMap<DefinitionName, String>>,
+    shapes_hash: u64,
+}
+
+impl PartialEq for Names {
+    fn eq(&self, other: &Names) -> bool {
+        self.definitions.ptr_eq(&other.definitions) && self.shapes_hash == other.shapes_hash
+    }
+}
+
 impl Snapshot {
+    /// Only for a commit, since two transactions can give one table different shapes of one revision.
+    pub fn names(&self) -> Names {
+        let mut hasher = DefaultHasher::new();
+        self.tables.iter().for_each(|table| (table.id, table.revision).hash(&mut hasher));
+        Names { definitions: Arc::downgrade(&self.definitions), shapes_hash: hasher.finish() }
+    }
+
     /// How many commits there have been.
     pub fn version(&self) -> u64 {
         self.version

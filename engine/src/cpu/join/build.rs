@@ -13,6 +13,7 @@ use crate::cpu::keys::SLAB_ROWS;
 use crate::cpu::pipeline::Sink;
 use crate::exec::{self, Statement};
 use crate::memory::{Intake, Reservation, SpooledJoin};
+use crate::monitor::Counters;
 use crate::plan::{Field, Node, Var};
 use crate::{Error, Result};
 
@@ -37,6 +38,7 @@ pub struct Overflow {
     /// As [`SpooledJoin::alone`] returns it.
     pub node: Node,
     pub statement: Arc<Statement>,
+    pub counters: Arc<Counters>,
     pub join: OnceLock<Result<Arc<SpooledJoin>>>,
 }
 
@@ -48,7 +50,7 @@ impl Collector {
             piece_rows: Vec::new(),
             rows: 0,
             size_bytes: 0,
-            reservation: overflow.statement.memory.reservation(),
+            reservation: overflow.statement.memory.reservation(&overflow.counters),
             overflow: overflow.clone(),
             intake: None,
         }
@@ -63,7 +65,7 @@ impl Collector {
     }
 
     fn spool(&mut self) -> Result<()> {
-        let Overflow { node, statement, join } = &*self.overflow;
+        let Overflow { node, statement, join, .. } = &*self.overflow;
         let intake = match &mut self.intake {
             Some(intake) => intake,
             none => {
@@ -88,7 +90,7 @@ impl Collector {
 impl Sink for Collector {
     fn push(&mut self, marked: Marked) -> Result<()> {
         let mut batch = marked.select();
-        let Overflow { node, statement, join } = &*self.overflow;
+        let Overflow { node, statement, join, .. } = &*self.overflow;
         let column =
             |field: &Field| Ok(batch.column(field.var)?.into_class(field.class()).detached());
         let piece: Vec<_> = node.inputs[1].output.iter().map(column).collect::<Result<_>>()?;
@@ -128,10 +130,11 @@ impl JoinTable {
         statement: &Statement,
     ) -> Result<Self> {
         let rows = collectors.iter().map(Collector::rows).sum();
-        let (mut pieces, mut reservation) = (Vec::new(), statement.memory.reservation());
         let Some(overflow) = collectors.first().map(|one| one.overflow.clone()) else {
             return Err(Error::internal("a join's build side had no worker"));
         };
+        let (mut pieces, mut reservation) =
+            (Vec::new(), statement.memory.reservation(&overflow.counters));
         for collector in collectors {
             pieces.extend(collector.pieces.into_iter().zip(collector.piece_rows));
             reservation.absorb(collector.reservation);

@@ -74,8 +74,12 @@ pub fn plan(
     let append = Pipeline::appender(node, statement);
     let (counters, statement) = (statement.nodes.counters(node.id, Stage::Main), statement.clone());
     let (node, partitions) = (part::alone(node), probe.partitions);
-    let overflow =
-        Arc::new(Overflow { node, statement: statement.clone(), join: Default::default() });
+    let overflow = Arc::new(Overflow {
+        node,
+        statement: statement.clone(),
+        counters: counters.clone(),
+        join: Default::default(),
+    });
     let open = async move {
         let collect = || Collector::new(&plan, &overflow);
         let collectors = build.open.await?.drain(&statement, &counters, collect).await?;

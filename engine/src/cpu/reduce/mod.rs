@@ -114,7 +114,7 @@ async fn merged(
             spooled::source(grouping, piles, partitions, statement, counters, emitted.clone());
         return Ok(Pipeline::new(source));
     }
-    let (mut partials, mut reservation) = (Vec::new(), statement.memory.reservation());
+    let (mut partials, mut reservation) = (Vec::new(), statement.memory.reservation(counters));
     for own in workers {
         partials.extend(own.held);
         reservation.absorb(own.reservation);

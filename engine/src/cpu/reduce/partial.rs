@@ -115,7 +115,7 @@ impl Reducer {
             partials: Partials {
                 held: Vec::new(),
                 held_bytes: 0,
-                reservation: statement.memory.reservation(),
+                reservation: statement.memory.reservation(counters),
                 partitioner: None,
                 statement: statement.clone(),
                 counters: counters.clone(),

@@ -73,7 +73,7 @@ fn together(piles: Vec<Pile>) -> impl Iterator<Item = Pile> {
 impl Merger {
     fn groups(self: Arc<Self>, pile: Pile, depth: u32) -> BatchStream {
         let merged = async move {
-            let mut reservation = self.statement.memory.reservation();
+            let mut reservation = self.statement.memory.reservation(&self.counters);
             let (mut groups, mut further) = (self.table()?, None);
             let (all_rows, mut merged_rows, mut is_merging) = (pile.rows(), 0, true);
             for parked in pile.0 {

@@ -103,7 +103,7 @@ struct Runs {
 
 impl Runs {
     fn new(sort: Arc<Sort>, sort_room_bytes: u64, workers: usize) -> Runs {
-        let reservation = sort.statement.memory.reservation();
+        let reservation = sort.statement.memory.reservation(&sort.counters);
         let (runs, waiting) = Default::default();
         Runs {
             sort,

@@ -304,7 +304,7 @@ impl Run<'_> {
         if has_text && 4 * words > u32::MAX.into() {
             return Err(self.limits().too_large("the text of a join's build side").into());
         }
-        let memory = self.allocate("payload", words)?;
+        let memory = self.table("payload", words, &table.build.counters)?;
         self.for_each_slot(table, "Copy the payload", |slot| {
             let row = match &table.runs {
                 Some(runs) => Expr::new(shaders::Op::Take(runs.clone()), [next(slot)], Class::I32),

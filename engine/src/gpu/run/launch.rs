@@ -3,6 +3,7 @@
 //! Invariant: rows are counted only when an [`Outcome`] is accepted, so work that is done again
 //! is counted once. Its time is booked either way.
 
+use std::cell::OnceCell;
 use std::collections::VecDeque;
 use std::mem;
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use penstock_shaders::{self as shaders, Memory, PrefixSum};
 use super::Run;
 use super::feed::{Booking, Stage};
 use super::part::{self, Origin, Part, Span};
+use crate::exec::Wait;
 use crate::gpu::GpuError;
 use crate::gpu::device::{Command, Completion, Dispatch, Loaded, Ticket};
 use crate::monitor::Counters;
@@ -111,12 +113,20 @@ impl Run<'_> {
         let stages = || [&*first].into_iter().chain(stages.iter().copied());
         let steps = stages().map(|stage| &stage.step).collect();
         let kernel = shaders::generate(&shaders::Pipeline { steps, sink, large_scan });
-        let loaded = self.gpu.device.load(kernel, &|| self.check_wanted())?;
+        let loaded = self.load(kernel)?;
         let mut commands = dispatches(&loaded, &part.spans, self.limits().busy_tiles);
         commands.extend(reads);
         let bookings = stages().map(|stage| (stage.booking.clone(), stage.drops_rows())).collect();
         let launch = self.submit(commands, loaded.name(), bookings);
         Ok(Launch { rows: part.rows(), chunks: part.spans.len() as u64, ..launch })
+    }
+
+    fn load(&self, kernel: shaders::Kernel) -> Result<Arc<Loaded>> {
+        let compiling = OnceCell::new();
+        self.gpu.device.load(kernel, &|| {
+            compiling.get_or_init(|| self.statement.bulletin.clock.waiting(Wait::Compiling));
+            self.check_wanted()
+        })
     }
 
     fn submit(
@@ -227,9 +237,14 @@ impl Run<'_> {
         self.defer(self.submit(commands, "", booked_on(node)));
     }
 
+    /// Memory that `node` holds to its end.
+    pub(super) fn table(&self, name: &str, words: u64, node: &Counters) -> Result<Memory> {
+        self.allocate(name, words).inspect(|_| node.hold(0, 4 * words))
+    }
+
     /// Memory of zeros for `node`.
     pub(super) fn zeroed(&self, name: &str, words: u64, node: &Arc<Counters>) -> Result<Memory> {
-        let memory = self.allocate(name, words)?;
+        let memory = self.table(name, words, node)?;
         self.start(vec![Command::Clear(memory.clone())], node);
         Ok(memory)
     }
@@ -255,7 +270,7 @@ impl Run<'_> {
         self.check_wanted()?;
         let (mut commands, mut name) = (Vec::new(), String::new());
         for (kernel, grid) in kernels {
-            let loaded = self.gpu.device.load(kernel, &|| self.check_wanted())?;
+            let loaded = self.load(kernel)?;
             loaded.name().clone_into(&mut name);
             commands.push(Command::Dispatch(Dispatch { loaded, spans: Vec::new(), grid }));
         }

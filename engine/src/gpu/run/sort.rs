@@ -228,7 +228,7 @@ impl Sorter {
             return Ok(batches.remove(0));
         }
         let (count, stride) = (batches.iter().map(|rows| rows.count).sum(), self.stride());
-        let memory = run.allocate("rows", u64::from(count) * stride)?;
+        let memory = run.table("rows", u64::from(count) * stride, &self.counters)?;
         let mut end = 0;
         let copy = |rows: &Rows| {
             let (from, words) = (rows.memory.clone(), u64::from(rows.count) * stride);

@@ -53,8 +53,8 @@ impl Run<'_> {
             .min(max_rows.unwrap_or(u64::MAX))
             .min(UPLOAD_ROWS)
             .min(self.host_rows(layout.stride)) as usize;
-        let mut reservation = self.statement.memory.reservation();
         let counters = self.counters(node, Upload);
+        let mut reservation = self.statement.memory.reservation(&counters);
         let producer = &self.host_inputs[&node.id];
         let (sender, mut encoded) = mpsc::channel(2 * producer.partitions().max(1));
         // Dropping the set stops the input.
@@ -177,12 +177,12 @@ impl Run<'_> {
         mut rows: Rows,
         numbered: bool,
         schema: &SchemaRef,
-        counters: &Counters,
+        counters: &Arc<Counters>,
         consume: &mut dyn FnMut(RecordBatch) -> Result<()>,
     ) -> Result<()> {
         // Each row has a word for its place in the order, too.
         let copy_bytes = 4 * u64::from(rows.count) * u64::from(rows.layout.stride + 1);
-        let _reservation = self.statement.memory.reserve(copy_bytes)?;
+        let _reservation = self.statement.memory.reserve(copy_bytes, counters)?;
         let words = counters.timed(|| self.read(&mut rows))?;
         counters.add_moved(size_of_val(&words[..]) as u64);
         let (columns, stride) = (&rows.layout.columns, rows.layout.stride as usize);

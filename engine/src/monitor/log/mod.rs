@@ -18,7 +18,7 @@ use crate::settings::LogSettings;
 use crate::sql::statements::quoted;
 
 pub struct Log {
-    default_folder: PathBuf,
+    pub(super) default_folder: PathBuf,
     state: Mutex<State>,
 }
 
@@ -69,6 +69,7 @@ impl Event {
     pub const SPOOLING: Event = Event(300, Level::Warning);
     pub const LOST_GPU: Event = Event(301, Level::Warning);
     pub const FAILED_UPKEEP: Event = Event(302, Level::Warning);
+    pub const SLOW: Event = Event(303, Level::Warning);
     pub const EXCEPTION: Event = Event(500, Level::Error);
     pub const SERVER_START: Event = Event(1000, Level::System);
     pub const FLAGS: Event = Event(1003, Level::System);

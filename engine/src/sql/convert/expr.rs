@@ -207,6 +207,7 @@ impl Converter<'_> {
         }
         // `now` and its kin have no body: they become the statement's start.
         if args.is_empty() && function.signature().volatility == Volatility::Stable {
+            self.binder.activity.reliance.on_the_moment();
             let context = SimplifyContext::builder()
                 .with_config_options(LIBRARY.options.clone())
                 .with_query_execution_start_time(Some(self.binder.started_at));

@@ -30,6 +30,7 @@ fn is_catalog(plan: &LogicalPlan) -> bool {
 
 impl<'a> Converter<'a> {
     pub(super) fn objects(&mut self) -> Result<&mut Objects<'a>> {
+        self.binder.activity.reliance.on_the_moment();
         let objects = self.objects.take().map_or_else(|| Objects::of(self.binder), Ok)?;
         Ok(self.objects.insert(objects))
     }

@@ -27,7 +27,7 @@ const SYNONYMS: [(&str, &str); 9] = [
 
 /// Whether a function of that name is respelled here.
 pub fn is_respelled(name: &str) -> bool {
-    ["getdate", "last_statement_id"].contains(&name)
+    ["getdate", "last_statement_id", "noparam"].contains(&name)
         || SYNONYMS.iter().any(|(known, _)| *known == name)
 }
 
@@ -70,6 +70,9 @@ pub fn respelled(binder: Binder, function: &mut ast::Function) -> Result<Option<
     if let Some(expanded) = definitions::expand_function(binder, &name, &arguments(function))? {
         return Ok(Some(expanded));
     }
+    if ["pg_backend_pid", "connection_id", "last_statement_id"].contains(&name.as_str()) {
+        binder.activity.reliance.on_the_moment();
+    }
     if name == "make_interval" {
         return interval_fields(function).map(|fields| Some(call(&name, fields)));
     }
@@ -86,6 +89,7 @@ pub fn respelled(binder: Binder, function: &mut ast::Function) -> Result<Option<
             None
         }
         ("getdate" | "localtimestamp", []) => Some(cast(call("now", Vec::new()), timestamp())),
+        ("noparam", [value]) => Some(Expr::Nested(Box::new(take(value)))),
         ("age", [since]) => Some(call("age", vec![call("current_date", Vec::new()), take(since)])),
         ("gen_random_uuid", []) => Some(cast(call("uuid", Vec::new()), ast::DataType::Uuid)),
         ("current_database" | "current_catalog", []) => Some(text(binder.database)),

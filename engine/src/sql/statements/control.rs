@@ -197,6 +197,8 @@ pub fn show(binder: Binder, reader: &mut Reader) -> Result<Command> {
     let text = |text: &str| Value::Text(text.to_owned());
     let plan = if reader.eat_any(&["PROCESSLIST", "FULL PROCESSLIST"]).is_some() {
         binder.query(parse::query("SELECT * FROM information_schema.processlist")?, None)?
+    } else if reader.eat("PLANCACHE") {
+        binder.query(parse::query("SELECT * FROM information_schema.plancache")?, None)?
     } else if reader.eat("ALL") {
         let pattern = if reader.eat("LIKE") { options::value(reader)? } else { "*".to_owned() };
         let pattern = glob::Pattern::new(&pattern.to_lowercase().replace('%', "*"))

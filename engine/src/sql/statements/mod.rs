@@ -6,6 +6,7 @@ mod control;
 mod copy;
 mod describe;
 mod draft;
+mod explain;
 mod grants;
 mod merge;
 pub mod options;
@@ -29,20 +30,42 @@ pub use alter::Alteration;
 pub use changes::{Step, Write, is_default};
 pub use control::{Assignment, Control, Reach};
 pub use copy::Export;
+pub use explain::{Explain, Way};
 pub use merge::{EXCERPT, Staged};
 pub use reader::{Reader, quoted};
 pub use returning::{RETURNED, Returning};
 pub use tables::NewTable;
 
+use super::fingerprint::Fingerprint;
 use super::{Binder, Command, definitions, foreign, parse, watching};
 use crate::plan::TableRef;
 use crate::{Error, Result, table};
 
 pub(super) fn bind(binder: Binder, sql: &str) -> Result<Command> {
-    let mut reader = Reader::with_parameters(sql, binder.parameters)?;
-    binder.activity.tag.get_or_init(|| tag::of(&reader));
-    match ours(binder, &mut reader)? {
-        Some(command) => Ok(command),
+    let tokens = parse::tokenize(sql)?;
+    // A statement counts toward the same plan whether or not it is profiled.
+    let is_profiled =
+        tokens.first().is_some_and(|first| first.to_string().eq_ignore_ascii_case("profile"));
+    binder
+        .activity
+        .fingerprint
+        .get_or_init(|| Fingerprint::of(&tokens[usize::from(is_profiled)..]));
+    let reader = &mut Reader::with_parameters(tokens, binder.parameters)?;
+    reader.eat("PROFILE");
+    binder.activity.tag.get_or_init(|| tag::of(reader));
+    if is_profiled { explain::profile(binder, reader, sql) } else { read(binder, reader, sql) }
+}
+
+/// The statement that comes next.
+fn read(binder: Binder, reader: &mut Reader, sql: &str) -> Result<Command> {
+    if reader.eat("EXPLAIN") {
+        return explain::explain(binder, reader, sql);
+    }
+    match ours(binder, reader)? {
+        Some(command) => {
+            binder.activity.reliance.on_the_moment();
+            Ok(command)
+        }
         None => {
             theirs(binder, reader.parse(|parser| Ok(parse::only_statement(parser)))??, None, sql)
         }
@@ -54,6 +77,7 @@ fn ours(binder: Binder, reader: &mut Reader) -> Result<Option<Command>> {
     if let Some(start) = reader.eat_any(&control::STARTS) {
         return control::bind(binder, reader, start).map(Some);
     }
+    let first = reader.position();
     let starts = [
         "CREATE ROLE",
         "CREATE USER",
@@ -81,6 +105,7 @@ fn ours(binder: Binder, reader: &mut Reader) -> Result<Option<Command>> {
         "DESCRIBE",
         "DESC",
         "TRUNCATE",
+        "SHOW PROFILE",
         "SHOW",
     ];
     let Some(start) = reader.eat_any(&starts) else { return Ok(None) };
@@ -103,7 +128,7 @@ fn ours(binder: Binder, reader: &mut Reader) -> Result<Option<Command>> {
         "CREATE" | "CREATE OR REPLACE" => {
             let kinds: Vec<&str> = std::iter::from_fn(|| reader.eat_any(&tables::KINDS)).collect();
             if !reader.eat("TABLE") {
-                reader.rewind();
+                reader.rewind_to(first);
                 return Ok(None);
             }
             tables::create(binder, reader, start != "CREATE", &kinds)?
@@ -124,6 +149,7 @@ fn ours(binder: Binder, reader: &mut Reader) -> Result<Option<Command>> {
         "DROP ROLE" | "DROP USER" => roles::drop(binder, reader)?,
         "REASSIGN OWNED BY" => roles::reassign(binder, reader)?,
         "GRANT" | "REVOKE" => grants::bind(binder, reader, start == "GRANT")?,
+        "SHOW PROFILE" => explain::show_profile(binder, reader)?,
         _ => control::show(binder, reader)?,
     }))
 }
@@ -144,8 +170,12 @@ fn theirs(
             _ => match definitions::saved_query_utility(binder, &query)?
                 .or(utilities::bind(binder, &query)?)
                 .or(watching::intervention(binder, &query)?)
+                .or(explain::utility(binder, &query)?)
             {
-                Some(command) => Ok(command),
+                Some(command) => {
+                    binder.activity.reliance.on_the_moment();
+                    Ok(command)
+                }
                 None => Ok(Command::Query(binder.query(query, None)?)),
             },
         },

@@ -5,7 +5,7 @@ use datafusion::common::TableReference;
 use datafusion::sql::planner::object_name_to_table_reference;
 use datafusion::sql::sqlparser::dialect::{Dialect, PostgreSqlDialect, Precedence};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
-use datafusion::sql::sqlparser::tokenizer::{Span, Token};
+use datafusion::sql::sqlparser::tokenizer::{Span, Token, TokenWithSpan};
 
 use crate::sql::names::identifier;
 use crate::sql::parameters::{self, Parameter};
@@ -19,8 +19,8 @@ impl Reader {
         parse::parser(sql).map(Reader)
     }
 
-    pub fn with_parameters(sql: &str, values: &[Parameter]) -> Result<Reader> {
-        parse::parser_of(parameters::fill(parse::tokenize(sql)?, values)?).map(Reader)
+    pub fn with_parameters(tokens: Vec<TokenWithSpan>, values: &[Parameter]) -> Result<Reader> {
+        parse::parser_of(parameters::fill(tokens, values)?).map(Reader)
     }
 
     /// Has the parser read something.
@@ -111,8 +111,12 @@ impl Reader {
         self.0.next_token().token != Token::EOF
     }
 
-    pub fn rewind(&mut self) {
-        (0..self.0.index()).for_each(|_| self.0.prev_token());
+    pub fn position(&self) -> usize {
+        self.0.index()
+    }
+
+    pub fn rewind_to(&mut self, position: usize) {
+        (position..self.0.index()).for_each(|_| self.0.prev_token());
     }
 
     pub fn table_name(&mut self) -> Result<TableReference> {
