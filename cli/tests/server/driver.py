@@ -103,11 +103,11 @@ def small_numbers(connection: Connection) -> None:
 def copies(connection: Connection) -> None:
     cursor = connection.cursor()
     for style in ("text", "binary"):
-        with filling_every_type(connection):
-            with cursor.copy(f"COPY every FROM STDIN (FORMAT {style})") as copy:
-                copy.set_types([column[1] for column in COLUMNS])
-                for row in ROWS:
-                    copy.write_row(row)
+        load = f"COPY every FROM STDIN (FORMAT {style})"
+        with filling_every_type(connection), cursor.copy(load) as copy:
+            copy.set_types([column[1] for column in COLUMNS])
+            for row in ROWS:
+                copy.write_row(row)
         with cursor.copy(f"COPY every TO STDOUT (FORMAT {style})") as copy:
             copy.set_types([column[1] for column in COLUMNS])
             same(list(copy.rows()), ROWS)

@@ -68,7 +68,8 @@ pub(super) fn start(
     let (cpu, light) = (runtime()?, started(&LIGHT)?);
     let monitor = database.shared.monitor.clone();
     monitor.start(&activity);
-    light.spawn(supervise(monitor.clone(), activity.clone(), &settings));
+    let (sent_sender, sent) = oneshot::channel();
+    light.spawn(supervise(monitor, activity.clone(), &settings, sent));
 
     let (alive, ended) = blocking::channel();
     let (outcome_sender, outcome) = oneshot::channel();
@@ -89,14 +90,19 @@ pub(super) fn start(
         let outcome = ran.map(|Outcome { rows, rows_written, notices, slot }| {
             let (schema, rows) = rows.unzip();
             if let Some(rows) = rows {
-                if slot.is_some() { cpu } else { light }.spawn(async move {
+                let is_light = slot.is_none();
+                let mut sending = Box::pin(async move {
                     let sent = send_all(rows, batch_sender, slot).map(Ok);
                     activity.cancellation.or(sent).await.ok();
                     drop(alive);
-                    // A statement that is stopped ends now, even if no one reads its rows.
-                    activity.cancellation.cancelled().await;
-                    monitor.finish(&activity);
+                    sent_sender.send(()).ok();
                 });
+                // Most light queries are done at once, which costs less than waking a thread.
+                let pool = if is_light { light } else { cpu };
+                let _entered = pool.enter();
+                if !is_light || sending.as_mut().now_or_never().is_none() {
+                    pool.spawn(sending);
+                }
             }
             (schema, rows_written, notices)
         });
@@ -135,7 +141,8 @@ fn supervise(
     monitor: Arc<Monitor>,
     activity: Arc<Activity>,
     settings: &Settings,
-) -> impl Future<Output = Result<()>> + use<> {
+    sent: oneshot::Receiver<()>,
+) -> impl Future<Output = ()> + use<> {
     let (started, interval) = (Instant::now(), settings.node_info_interval);
     let (deadline, mut report) =
         [settings.statement_timeout, interval].map(|it| Some(started + it?)).into();
@@ -155,7 +162,11 @@ fn supervise(
             });
             Ok(())
         };
-        activity.cancellation.or(keep_time).await
+        activity.cancellation.or(keep_time).await.ok();
+        // A query that is stopped ends with its work, even if no one reads its rows.
+        if sent.await.is_ok() {
+            monitor.finish(&activity);
+        }
     }
 }
 

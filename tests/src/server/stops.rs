@@ -61,9 +61,8 @@ pub fn rows_of(watcher: &mut Client, id: &str, node_types: &str) -> u64 {
 /// Starts a statement, and returns its id once it is in `phase`.
 fn reach(served: &Served, client: &mut Client, watcher: &mut Client, phase: Phase) -> String {
     match phase {
-        // Twice as long a list each time, until planning is seen to last.
-        Phase::Planning => (10..20)
-            .find_map(|bits| {
+        Phase::Planning => {
+            let plan = |bits: u32| {
                 let values: Vec<String> =
                     (0..1 << bits).map(|at| format!("{at} * 2 + 1")).collect();
                 client
@@ -76,8 +75,10 @@ fn reach(served: &Served, client: &mut Client, watcher: &mut Client, phase: Phas
                 client.key.cancel();
                 client.answer().expect_err("it is cancelled");
                 None
-            })
-            .expect("some statement takes a while to plan"),
+            };
+            // Longer and longer lists, until planning is seen to last.
+            (14..=20).step_by(2).find_map(plan).expect("some statement takes a while to plan")
+        }
         Phase::Joining => {
             let id = start(client, watcher, ENDLESS_JOIN);
             wait_for("the build sides to be read", || {

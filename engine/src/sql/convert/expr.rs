@@ -76,6 +76,7 @@ impl Converter<'_> {
 
     /// Folds only what is constant as a whole, since folding walks all that it is given.
     fn part(&mut self, expr: &logical::Expr, scope: Scope) -> Result<Expr> {
+        self.binder.cancellation.check()?;
         let converted = self.operation(expr, scope)?;
         if matches!(expr, logical::Expr::ScalarFunction(call) if call.name() == HIGH_SELECTIVITY) {
             converted.for_each_var(&mut |var| self.sparse.push(var));

@@ -98,6 +98,7 @@ impl VisitorMut for Respell<'_> {
 
     /// These need their operands as they were written, and what they make is visited in turn.
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        or_stop(self.binder.cancellation.check())?;
         operators::bind_prefixes(expr);
         for change in [postgres::respelled, arrays::spelled_out, rows::spelled_out] {
             if let Some(changed) = or_stop(change(expr))? {
