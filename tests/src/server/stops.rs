@@ -81,12 +81,9 @@ fn reach(served: &Served, client: &mut Client, watcher: &mut Client, phase: Phas
         }
         Phase::Joining => {
             let id = start(client, watcher, ENDLESS_JOIN);
-            wait_for("the build sides to be read", || {
-                (rows_of(watcher, &id, "ReadTable") >= 300_000).then_some(())
-            });
-            // Long enough for a kernel to be compiled and launched.
-            std::thread::sleep(Duration::from_millis(300));
-            id
+            wait_for("joined rows", || {
+                (rows_of(watcher, &id, "%Join") > 1_000_000).then_some(id.clone())
+            })
         }
         Phase::Spooling => {
             client.query("SET limitQueryMemoryGB = 0.01");
