@@ -54,8 +54,8 @@ pub use settings::{ServerSettings, Settings};
 pub use sql::outline::{Motion, Outline, StatementKind};
 pub use sql::parameters::Parameter;
 pub use sql::pieces::{Piece, pieces};
-pub use sql::postgres;
 pub use sql::script::Script;
 pub use sql::secrets::redacted;
+pub use sql::{MAX_STATEMENT_BYTES, postgres};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

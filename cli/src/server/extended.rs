@@ -11,15 +11,14 @@ use pgwire::messages::PgWireFrontendMessage as Front;
 use pgwire::messages::data::{MESSAGE_TYPE_BYTE_PARAMETER_DESCRITION, NoData};
 use pgwire::messages::extendedquery::{
     Bind, BindComplete, Close, CloseComplete, Describe, Execute, Parse, ParseComplete,
-    PortalSuspended, TARGET_TYPE_BYTE_PORTAL as PORTAL, TARGET_TYPE_BYTE_STATEMENT as STATEMENT,
+    TARGET_TYPE_BYTE_PORTAL as PORTAL, TARGET_TYPE_BYTE_STATEMENT as STATEMENT,
 };
-use pgwire::messages::response::{CommandComplete, EmptyQueryResponse};
 
 use super::decode;
 use super::encode::Formats;
 use super::failure::{Failure, Result, code};
 use super::inbox::Incoming;
-use super::portal::{Describes, Ending, Portal, Prepared, Progress};
+use super::portal::{Describes, Portal, Prepared, Progress};
 use super::session::Session;
 
 /// A syntax error, an unknown table and an unknown column, which no parameter's value can mend.
@@ -176,11 +175,8 @@ impl Session<'_> {
         let run = |session: &mut Self, portal: &mut Portal| {
             session.run(portal, max_rows.unwrap_or(u64::MAX), describes)
         };
-        match self.with_portal(execute.name.unwrap_or_default(), run)? {
-            Ending::Complete(tag) => self.outbox.push(CommandComplete::new(tag)),
-            Ending::Suspended => self.outbox.push(PortalSuspended::new()),
-            Ending::Empty => self.outbox.push(EmptyQueryResponse::new()),
-        }
+        let ending = self.with_portal(execute.name.unwrap_or_default(), run)?;
+        self.pass_ending(ending)
     }
 
     pub fn close(&mut self, close: Close) -> Result<()> {

@@ -1,14 +1,16 @@
-//! Running a statement, whichever protocol it came by. Cursors are portals that SQL names.
+//! Running a statement, whichever protocol it came by.
 
 use std::cell::RefCell;
 use std::rc::Rc;
 
 use penstock::arrow::datatypes::Schema;
 use penstock::postgres::type_of;
-use penstock::{Motion, Outline, Parameter, Rows, StatementKind, TransactionState};
+use penstock::{Outline, Parameter, Rows, StatementKind, TransactionState};
 use pgwire::messages::data::NoData;
+use pgwire::messages::extendedquery::PortalSuspended;
+use pgwire::messages::response::{CommandComplete, EmptyQueryResponse};
 
-use super::cursor::Cursor;
+use super::cursor::{Cursor, no_cursor};
 use super::decode;
 use super::encode::{Formats, Style, row_description};
 use super::failure::{Failure, Result, code, notice};
@@ -93,12 +95,8 @@ fn oids(columns: &Schema) -> Vec<u32> {
     columns.fields().iter().map(|field| type_of(field.data_type()).oid).collect()
 }
 
-fn no_cursor(name: &str) -> Failure {
-    Failure::new(code::INVALID_CURSOR_NAME, format!("cursor \"{name}\" does not exist"))
-}
-
-/// A portal that fails is closed.
 impl Session<'_> {
+    /// A portal that fails is closed.
     pub fn with_portal<T>(
         &mut self,
         name: String,
@@ -118,13 +116,6 @@ impl Session<'_> {
             return Err(Failure::new(code::PROGRAM_LIMIT_EXCEEDED, message));
         }
         Ok(())
-    }
-
-    pub fn cursor(&self, name: &str) -> Result<&Cursor> {
-        match self.portals.get(name).map(|portal| &portal.progress) {
-            Some(Progress::Rows(cursor)) => Ok(cursor),
-            _ => Err(no_cursor(name)),
-        }
     }
 
     pub fn describe_rows(
@@ -226,14 +217,12 @@ impl Session<'_> {
             }
             StatementKind::Declare { .. } => self.declare(portal)?,
             StatementKind::Fetch { cursor, motion } => {
-                let (skipped, rows_left) = self.steps(cursor, *motion)?;
-                self.advance(cursor, skipped, None)?;
+                let rows_left = self.seek(cursor, *motion)?;
                 portal.progress = Progress::Fetch { cursor: cursor.clone(), rows_left };
                 return Ok(None);
             }
             StatementKind::Move { cursor, motion } => {
-                let (skipped, rows) = self.steps(cursor, *motion)?;
-                self.advance(cursor, skipped, None)?;
+                let rows = self.seek(cursor, *motion)?;
                 tag("MOVE", self.advance(cursor, rows, None)?)
             }
             StatementKind::Close(Some(name)) => {
@@ -257,7 +246,7 @@ impl Session<'_> {
     }
 
     /// `None` for the COMMIT of a failed transaction, which PostgreSQL answers as a ROLLBACK.
-    fn start(&mut self, sql: &str, parameters: &[Parameter]) -> Result<Option<Rows>> {
+    pub fn start(&mut self, sql: &str, parameters: &[Parameter]) -> Result<Option<Rows>> {
         let canceller = self.connection.canceller();
         let rows =
             match self.activity.during(canceller, || self.connection.query_with(sql, parameters)) {
@@ -276,60 +265,16 @@ impl Session<'_> {
         Ok(Some(rows))
     }
 
+    pub fn pass_ending(&mut self, ending: Ending) -> Result<()> {
+        match ending {
+            Ending::Complete(tag) => self.outbox.push(CommandComplete::new(tag)),
+            Ending::Suspended => self.outbox.push(PortalSuspended::new()),
+            Ending::Empty => self.outbox.push(EmptyQueryResponse::new()),
+        }
+    }
+
     pub fn pass_notices(&mut self, rows: &Rows) -> Result<()> {
         rows.notices().iter().try_for_each(|text| self.outbox.push(notice(text)))
-    }
-
-    fn declare(&mut self, declaration: &Portal) -> Result<String> {
-        let Prepared { sql, kind, .. } = &*declaration.statement;
-        let &StatementKind::Declare { ref cursor, is_binary, is_held, query_start } = kind else {
-            unreachable!("it is a declaration");
-        };
-        self.check_room_for_portal(cursor)?;
-        if !is_held && self.connection.autocommits() && !self.connection.is_in_transaction() {
-            let message =
-                "a cursor needs a transaction; write BEGIN first, or declare it WITH HOLD";
-            return Err(Failure::new(code::NO_ACTIVE_SQL_TRANSACTION, message));
-        }
-        // So that nothing stays of a statement that proves to be no query.
-        self.connection.set_autocommit(false);
-        let (before, query) = sql.split_at(query_start);
-        let rows = self.start(query, &declaration.parameters).map_err(|own| own.after(before))?;
-        let rows =
-            rows.filter(|rows| rows.schema().is_some() && rows.command() == "SELECT").ok_or_else(
-                || Failure::new(code::INVALID_CURSOR_DEFINITION, "a cursor is for a query"),
-            )?;
-        let portal = Portal {
-            progress: Progress::Rows(Cursor::new(rows, is_binary)),
-            lifetime: if is_held { Lifetime::Held } else { Lifetime::Transaction },
-            ..Portal::new(declaration.statement.clone(), Vec::new(), Some(Formats::all(is_binary)))
-        };
-        self.portals.insert(cursor.clone(), portal);
-        Ok("DECLARE CURSOR".to_owned())
-    }
-
-    /// How many rows a motion passes over, and how many it then takes.
-    fn steps(&self, cursor: &str, motion: Motion) -> Result<(u64, u64)> {
-        let position = self.cursor(cursor)?.position;
-        match motion {
-            Motion::Forward(rows) if rows > 0 || position == 0 => Ok((0, rows)),
-            Motion::Relative(rows) if rows > 0 => Ok((rows - 1, 1)),
-            Motion::Absolute(row) if row > position => Ok((row - position - 1, 1)),
-            Motion::Absolute(0) | Motion::Relative(0) if position == 0 => Ok((0, 0)),
-            _ => Err(Failure::new(
-                code::OBJECT_NOT_IN_PREREQUISITE_STATE,
-                "a cursor only goes forward",
-            )),
-        }
-    }
-
-    fn advance(&mut self, name: &str, rows: u64, style: Option<&Style>) -> Result<u64> {
-        self.with_portal(name.to_owned(), |session, portal| match &mut portal.progress {
-            Progress::Rows(cursor) => {
-                cursor.advance(rows, style, session.outbox, &session.activity)
-            }
-            _ => Err(no_cursor(name)),
-        })
     }
 }
 

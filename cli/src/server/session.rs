@@ -7,11 +7,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::executor::block_on;
-use penstock::{Connection, Script, TransactionState};
+use penstock::{Connection, MAX_STATEMENT_BYTES, Script, TransactionState};
 use pgwire::messages::PgWireFrontendMessage as Front;
-use pgwire::messages::response::{
-    CommandComplete, EmptyQueryResponse, ReadyForQuery, TransactionStatus,
-};
+use pgwire::messages::response::{ReadyForQuery, TransactionStatus};
 use pgwire::messages::startup::{BackendKeyData, ParameterStatus, SecretKey};
 use tokio_util::sync::CancellationToken;
 
@@ -20,7 +18,7 @@ use super::failure::{Failure, Result, code, without_nul};
 use super::inbox::{Inbox, Incoming};
 use super::login::{Proved, random};
 use super::outbox::Outbox;
-use super::portal::{Describes, Ending, Lifetime, Portal, Prepared};
+use super::portal::{Describes, Lifetime, Portal, Prepared};
 use super::{Alive, Shared};
 
 /// A statement may start just after its client has gone, so it is stopped again at this interval.
@@ -158,13 +156,7 @@ impl<'a> Session<'a> {
     fn query(&mut self, text: &str) -> Result<()> {
         self.statements.remove("");
         self.portals.remove("");
-        let mut script = Script::default();
-        let mut statements = script.push(text);
-        statements.extend(script.finish());
-        if statements.is_empty() {
-            self.end_implicit_transaction()?;
-            return self.outbox.push(EmptyQueryResponse::new());
-        }
+        let statements = statements_of(text);
         let (count, mut end) = (statements.len(), 0);
         for (number, sql) in (1..).zip(statements) {
             let start = end + text[end..].find(&sql).unwrap_or(0);
@@ -179,9 +171,7 @@ impl<'a> Session<'a> {
             if number == count {
                 self.end_implicit_transaction()?;
             }
-            if let Ending::Complete(tag) = ending {
-                self.outbox.push(CommandComplete::new(tag))?;
-            }
+            self.pass_ending(ending)?;
             if self.outbox.is_full() {
                 self.outbox.flush()?;
             }
@@ -229,4 +219,14 @@ impl<'a> Session<'a> {
         }))?;
         self.outbox.flush().inspect(|()| self.activity.set_busy(false))
     }
+}
+
+/// At least one, if only an empty one. A text that is past the limit stays whole, and is refused.
+fn statements_of(text: &str) -> Vec<String> {
+    let (mut script, mut statements) = (Script::default(), Vec::new());
+    if text.len() <= MAX_STATEMENT_BYTES && text.contains(';') {
+        statements = script.push(text);
+        statements.extend(script.finish());
+    }
+    if statements.is_empty() { vec![text.to_owned()] } else { statements }
 }

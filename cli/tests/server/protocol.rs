@@ -1,6 +1,8 @@
 //! The protocol, message by message.
 
+use bytes::BytesMut;
 use penstock_tests::server::Client;
+use pgwire::messages::PgWireFrontendMessage as Front;
 use pgwire::messages::extendedquery::{Bind, Close, Describe, Execute, Flush, Parse, Sync};
 
 use crate::serve;
@@ -308,6 +310,8 @@ fn a_malformed_message_closes_only_its_own_connection() {
             "{bytes:?}"
         );
     }
+    let too_long = ";".repeat(penstock::MAX_STATEMENT_BYTES + 1);
+    assert_eq!(served.client().transcript_of(&too_long), "ERROR 54000; ready I");
     let not_text = b"Q\0\0\0\x0fSELECT '\xff'\0";
     assert_eq!(served.client().send_bytes(not_text).transcript(), "ERROR 22021; ready I");
     assert_eq!(bystander.transcript_of("COMMIT"), "COMMIT; ready I");
@@ -330,5 +334,50 @@ fn binary_parameters_that_are_wrong_are_refused() {
         let answer =
             sync(client.send(parse("", "SELECT $1", &[oid])).send(bound).send(execute("", 0)));
         assert!(answer.starts_with("ERROR 22"), "{oid}: {answer}");
+    }
+}
+
+#[test]
+fn no_damaged_byte_of_a_pipeline_goes_unanswered() {
+    let values: [(u32, &[u8]); 5] = [
+        (1700, b"\0\x02\0\0\0\0\0\x02\0\x01\x13\x88"),
+        (1007, b"\0\0\0\x01\0\0\0\0\0\0\0\x17\0\0\0\x01\0\0\0\x01\0\0\0\x04\0\0\0\x07"),
+        (1186, b"\0\0\0\0\0\0\0\x01\0\0\0\x02\0\0\0\x03"),
+        (1184, b"\0\0\0\0\0\0\0\x01"),
+        (1083, b"\0\0\0\0\0\0\0\x01"),
+    ];
+    let (mut pipeline, mut headers) = (BytesMut::new(), Vec::new());
+    for message in [
+        Front::Parse(parse("", "SELECT $1, $2, $3, $4, $5", &values.map(|(oid, _)| oid))),
+        Front::Bind(Bind::new(
+            None,
+            None,
+            vec![1],
+            values.map(|(_, it)| Some(it.into())).into(),
+            vec![1],
+        )),
+        Front::Describe(Describe::new(b'P', None)),
+        Front::Execute(execute("", 0)),
+    ] {
+        headers.extend(pipeline.len()..pipeline.len() + 5);
+        message.encode(&mut pipeline).unwrap();
+    }
+    let served = serve(&[]);
+    let mut client = served.client();
+    assert!(sync(client.send_bytes(&pipeline)).ends_with("SELECT 1; ready I"));
+    for at in (0..pipeline.len()).filter(|at| !headers.contains(at)) {
+        for byte in [0, 0x7f, 0x80, 0xff] {
+            let mut damaged = pipeline.clone();
+            damaged[at] = byte;
+            let answer = sync(client.send_bytes(&damaged));
+            if answer.ends_with("FATAL 08P01; closed") {
+                client = served.client();
+            } else {
+                assert!(
+                    answer.ends_with("ready I") && !answer.contains("XX000"),
+                    "{byte} at {at}: {answer}"
+                );
+            }
+        }
     }
 }

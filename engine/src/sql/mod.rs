@@ -50,6 +50,9 @@ use crate::plan::{Plan, TableRef};
 use crate::table::Chore;
 use crate::{Error, Parameter, Result, Settings};
 
+/// The longest text of a statement, and of its parameters together.
+pub const MAX_STATEMENT_BYTES: usize = 64 << 20;
+
 pub enum Command {
     Query(Plan),
     CreateTable(NewTable),

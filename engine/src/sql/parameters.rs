@@ -12,7 +12,7 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use super::parse::{self, keyword};
 use super::tokens::{digits_of, ends_with_fetch};
 use crate::plan::types::{self, MAX_PRECISION};
-use crate::{Error, Result};
+use crate::{Error, MAX_STATEMENT_BYTES, Result};
 
 /// As many as PostgreSQL's protocol can carry.
 const MAX_PARAMETERS: usize = u16::MAX as usize;
@@ -118,9 +118,9 @@ pub(super) fn fill(tokens: Vec<TokenWithSpan>, values: &[Parameter]) -> Result<V
         let missing = || Error::invalid(format!("there is no parameter ${number}"));
         let value = number.checked_sub(1).and_then(|at| values.get(at)).ok_or_else(missing)?;
         bytes += value.text.as_ref().map_or(0, String::len);
-        if bytes > parse::MAX_BYTES {
+        if bytes > MAX_STATEMENT_BYTES {
             let what = "the parameters' length in bytes, with each mention counted,";
-            return Err(Error::PastLimit { what, limit: parse::MAX_BYTES });
+            return Err(Error::PastLimit { what, limit: MAX_STATEMENT_BYTES });
         }
         // In these places the parser or the planner takes nothing but digits.
         let opened = filled.last().is_some_and(|last| last.token == Token::LParen);

@@ -6,18 +6,20 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
-use crate::{Error, Result};
+use crate::{Error, MAX_STATEMENT_BYTES, Result};
 
 /// Operators in one expression, which each add a level to its tree.
 const MAX_CHAIN: usize = 2_000;
 /// Joins and set operations in one statement, which each add a level to its plan.
 const MAX_RELATIONS: usize = 1_000;
-pub const MAX_BYTES: usize = 64 << 20;
 const MAX_NESTING: usize = 200;
 
 pub fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>> {
-    if sql.len() > MAX_BYTES {
-        return Err(Error::PastLimit { what: "the statement's length in bytes", limit: MAX_BYTES });
+    if sql.len() > MAX_STATEMENT_BYTES {
+        return Err(Error::PastLimit {
+            what: "the statement's length in bytes",
+            limit: MAX_STATEMENT_BYTES,
+        });
     }
     let tokens = Tokenizer::new(&PostgreSqlDialect {}, sql).tokenize_with_location();
     let mut tokens = tokens.map_err(|error| Error::Syntax { message: error.to_string() })?;
