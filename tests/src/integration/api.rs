@@ -178,3 +178,23 @@ fn auto_leaves_a_software_adapter_and_a_small_query_alone() {
         .unwrap();
     assert!(connection.gpu().is_none_or(|(adapter, _)| !adapter.software));
 }
+
+#[test]
+fn parameters_are_values_whose_types_can_be_asked_for() {
+    use DataType::{Date32, Int32};
+    let mut connection = connect(CPU);
+    connection.execute("CREATE TABLE notes (id INT, note TEXT, day DATE)").unwrap();
+    let values = [7.into(), "it's safe".into(), None::<&str>.into()];
+    let inserted = connection.query_with("INSERT INTO notes VALUES ($1, $2, $3)", &values);
+    assert_eq!(inserted.unwrap().rows_written(), 1);
+    assert_eq!(query(&mut connection, "SELECT * FROM notes"), [["7", "it's safe", "NULL"]]);
+
+    let (sql, unknown) = ("SELECT day FROM notes WHERE id = $1", [Default::default()]);
+    let description = connection.describe(sql, &unknown).unwrap();
+    assert_eq!(description.parameters, [Int32]);
+    assert_eq!(description.columns.unwrap().field(0).data_type(), &Date32);
+    assert_eq!(connection.query(sql).err().unwrap().to_string(), "there is no parameter $1");
+    assert!(
+        connection.query("COPY notes FROM STDIN").err().unwrap().to_string().contains("client")
+    );
+}
