@@ -50,17 +50,21 @@ impl Row {
         (self.producer().estimated_rows.round() as u64).min(i64::MAX as u64)
     }
 
-    /// Its comment, without a planned fallback. Scripts split node lines on commas and line breaks, and
-    /// names come from users.
+    /// Its comment, without what has a field of its own in a profile.
     pub fn remarks(&self) -> String {
-        self.remarks_and(None)
+        self.comment_with(
+            |note| !note.starts_with("kernel ") && !note.starts_with(ON_THE_CPU),
+            None,
+        )
     }
 
-    fn remarks_and(&self, last: Option<String>) -> String {
+    /// Scripts split node lines on commas and line breaks, and names come from users.
+    fn comment_with(&self, is_wanted: fn(&&String) -> bool, last: Option<String>) -> String {
         // The CPU runs a node whole, even one that was first tried in parts.
         let notes =
             self.reading.notes.iter().filter(|note| *note != IN_PARTS || self.retreat().is_none());
-        let parts = [&self.producer().comment].into_iter().chain(notes).chain(&last);
+        let parts =
+            [&self.producer().comment].into_iter().chain(notes.filter(is_wanted)).chain(&last);
         let parts: Vec<&str> = parts.filter(|part| !part.is_empty()).map(String::as_str).collect();
         let breaks_line = |c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}');
         parts.join(" ").replace(|c| c == ',' || breaks_line(c), " ")
@@ -107,7 +111,8 @@ const SQREAM: [Column<Row>; 12] = [
         megabytes(row.reading.written_bytes, row.producer().node_type == "WriteTable")
     }),
     ("comment", TEXT, |row| {
-        text(&row.remarks_and(
+        text(&row.comment_with(
+            |_| true,
             row.producer().fallback.as_ref().map(|reason| format!("not on the GPU: {reason}")),
         ))
     }),

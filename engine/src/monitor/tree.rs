@@ -232,7 +232,7 @@ fn about(node: &Node) -> Option<Arc<About>> {
     let about = node.about.as_ref()?;
     // A scan is described before the columns that no one reads are dropped.
     let with_columns = || About {
-        details: [node.described().details, about.details.clone()].concat(),
+        details: [node.described(&Default::default()).details, about.details.clone()].concat(),
         scan: about.scan.clone(),
     };
     Some(if about.scan.is_some() { Arc::new(with_columns()) } else { about.clone() })

@@ -4,7 +4,7 @@ use datafusion::arrow::datatypes::DataType;
 
 use super::{Optimizer, wrap};
 use crate::plan::{
-    Arithmetic, Comparison, Expr, Field, Join, JoinKey, JoinKind, Node, Op, Range, Var,
+    About, Arithmetic, Comparison, Expr, Field, Join, JoinKey, JoinKind, Node, Op, Range, Var,
 };
 
 /// Leaves hash tables two bits of a 64-bit word for their own marks.
@@ -101,7 +101,10 @@ impl Optimizer<'_> {
             reduce.keys.push((word.var, packed));
             node.output.push(word);
         }
+        let about = (!unpacked.is_empty())
+            .then(|| About::with("computes", "the keys, from their packed form".to_owned()));
         wrap(node, |reduce| reduce.transform(unpacked));
+        node.about = about.map(Into::into).or(node.about.take());
     }
 }
 

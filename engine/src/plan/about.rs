@@ -6,8 +6,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::print::{Printer, listed};
-use super::{Aggregate, AggregateFunction, Expr, Node, Op, SortKey, TableRef};
+use super::print::{Computed, Printer, listed};
+use super::{Aggregate, AggregateFunction, Expr, Node, Op, SortKey, TableRef, Var};
+
+/// A computed column is called by its expression, if that is no longer.
+const MAX_NAME_BYTES: usize = 60;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -43,49 +46,72 @@ impl About {
 impl Node {
     /// Describes each node that has no description yet.
     pub fn describe_all(&mut self) {
-        self.inputs.iter_mut().for_each(Node::describe_all);
-        if self.about.is_none() {
-            self.about = Some(Arc::new(self.described()));
+        self.describe_within(&mut Computed::new());
+    }
+
+    fn describe_within(&mut self, computed: &mut Computed) {
+        self.inputs.iter_mut().for_each(|input| input.describe_within(computed));
+        if self.about.is_some() {
+            return;
         }
+        let scope = (&*self, &*computed);
+        let operand = |(var, expr): &(Var, Expr)| {
+            (*var, listed(scope, [expr], "", |own, it| own.operand(it)))
+        };
+        let mut names: Vec<(Var, String)> = match &self.op {
+            Op::Transform(columns) => columns.iter().map(operand).collect(),
+            Op::Reduce(reduce) => {
+                let results = reduce
+                    .aggregates
+                    .iter()
+                    .map(|it| (it.result.var, listed(scope, [it], "", aggregate)));
+                reduce.keys.iter().map(operand).chain(results).collect()
+            }
+            _ => Vec::new(),
+        };
+        names.retain(|(_, name)| name.len() <= MAX_NAME_BYTES);
+        self.about = Some(Arc::new(self.described(computed)));
+        computed.extend(names);
     }
 
     pub fn printed(&self, expr: &Expr) -> String {
-        listed(self, [expr], "", |own, it| own.expr(it))
+        listed((self, &Computed::new()), [expr], "", |own, it| own.expr(it))
     }
 
-    pub fn described(&self) -> About {
+    pub fn described(&self, computed: &Computed) -> About {
+        let scope = (self, computed);
         let mut about = About::default();
         let sort_key = |own: &mut Printer, key: &SortKey| {
             own.column(key.var)
                 .and_then(|()| own.write_str(if key.descending { " DESC" } else { "" }))
         };
-        let columns = || listed(self, &self.output, ", ", |own, field| own.column(field.var));
+        let columns = || listed(scope, &self.output, ", ", |own, field| own.column(field.var));
         match &self.op {
             Op::Scan(_) | Op::Files(_) => about.add("columns", columns()),
             Op::Gather(gather) => about
-                .add("columns", listed(self, &gather.columns, ", ", |own, it| own.column(it.0))),
+                .add("columns", listed(scope, &gather.columns, ", ", |own, it| own.column(it.0))),
             Op::Filter(conditions) => about
-                .add("predicate", listed(self, conditions, " AND ", |own, it| own.condition(it))),
+                .add("predicate", listed(scope, conditions, " AND ", |own, it| own.condition(it))),
             Op::Transform(columns) => {
-                about.add("computes", listed(self, columns, ", ", |own, it| own.expr(&it.1)))
+                about.add("computes", listed(scope, columns, ", ", |own, it| own.expr(&it.1)))
             }
             Op::Join(join) => {
                 about.add(
                     "keys",
-                    listed(self, &join.keys, " AND ", |own, key| {
+                    listed(scope, &join.keys, " AND ", |own, key| {
                         own.expr(&key.probe)
                             .and_then(|()| own.write_str(" = "))
                             .and_then(|()| own.expr(&key.build))
                     }),
                 );
-                about.add("predicate", listed(self, &join.residual, "", |own, it| own.expr(it)));
+                about.add("predicate", listed(scope, &join.residual, "", |own, it| own.expr(it)));
             }
             Op::Reduce(reduce) => {
-                about.add("keys", listed(self, &reduce.keys, ", ", |own, it| own.expr(&it.1)));
-                about.add("aggregates", listed(self, &reduce.aggregates, ", ", aggregate));
+                about.add("keys", listed(scope, &reduce.keys, ", ", |own, it| own.expr(&it.1)));
+                about.add("aggregates", listed(scope, &reduce.aggregates, ", ", aggregate));
             }
             Op::Sort { keys, limit } => {
-                about.add("order", listed(self, keys, ", ", sort_key));
+                about.add("order", listed(scope, keys, ", ", sort_key));
                 about.add("limit", limit.map(|rows| rows.to_string()).unwrap_or_default());
             }
             Op::Top { skip, fetch } => {
@@ -95,9 +121,9 @@ impl Node {
             Op::Window(window) => {
                 about.add(
                     "partition",
-                    listed(self, &window.partition, ", ", |own, var| own.column(*var)),
+                    listed(scope, &window.partition, ", ", |own, var| own.column(*var)),
                 );
-                about.add("order", listed(self, &window.order, ", ", sort_key));
+                about.add("order", listed(scope, &window.order, ", ", sort_key));
             }
             _ => {}
         }

@@ -12,20 +12,24 @@ use crate::sql::names::shown;
 /// A longer text is cut, so that describing a plan costs no more than a glance at it.
 const MAX_BYTES: usize = 400;
 
+/// What to call computed columns.
+pub type Computed = hashbrown::HashMap<Var, String>;
+
 /// Writes about the expressions of one node. It fails once it is full.
 pub struct Printer<'a> {
     node: &'a Node,
+    computed: &'a Computed,
     text: String,
 }
 
 /// What `write` makes of each item, between `gap`s.
 pub fn listed<T>(
-    node: &Node,
+    (node, computed): (&Node, &Computed),
     items: impl IntoIterator<Item = T>,
     gap: &str,
     write: impl FnMut(&mut Printer, T) -> fmt::Result,
 ) -> String {
-    let mut printer = Printer { node, text: String::new() };
+    let mut printer = Printer { node, computed, text: String::new() };
     let is_cut = printer.each(items, gap, write).is_err();
     printer.text + if is_cut { "..." } else { "" }
 }
@@ -91,7 +95,7 @@ impl Printer<'_> {
 
     pub fn column(&mut self, var: Var) -> fmt::Result {
         let field = self.node.inputs.iter().chain([self.node]).find_map(|node| node.field(var));
-        match field.map(|field| shown(&field.name)) {
+        match self.computed.get(&var).cloned().or(field.map(|field| shown(&field.name))) {
             Some(name) if !name.is_empty() && name != "?column?" => self.write_str(&name),
             _ => write!(self, "column{}", var.0),
         }
@@ -106,6 +110,11 @@ impl Printer<'_> {
     /// One of several conditions that must all hold.
     pub fn condition(&mut self, expr: &Expr) -> fmt::Result {
         self.within(2, expr)
+    }
+
+    /// As it could stand for a column within another expression.
+    pub fn operand(&mut self, expr: &Expr) -> fmt::Result {
+        self.within(6, expr)
     }
 
     fn within(&mut self, outer: u8, expr: &Expr) -> fmt::Result {

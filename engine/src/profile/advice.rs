@@ -406,3 +406,32 @@ fn compiling(profile: &Profile) -> Option<Finding> {
         statement: Some("SET device = cpu".to_owned()),
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::Times;
+    use super::*;
+
+    /// A join and a filter in one kernel. No test can make a clock say this.
+    fn kinds(kernel_ms: f64, compiling_ms: f64) -> Vec<(&'static str, Option<String>)> {
+        let node = |executor: &str, parent, time_ms| Node {
+            executor: executor.to_owned(),
+            parent,
+            kernels: vec!["abc123".to_owned()],
+            work: Some(Work { time_ms, ..Work::default() }),
+            ..Node::default()
+        };
+        let times =
+            Times { total_ms: 100.0 + kernel_ms + compiling_ms, compiling_ms, ..Times::default() };
+        let nodes = vec![node("Join", None, kernel_ms), node("Filter", Some(0), 0.0)];
+        let found = findings(&Profile { times: Some(times), nodes, ..Profile::default() });
+        found.into_iter().map(|finding| (finding.kind, finding.statement)).collect()
+    }
+
+    #[test]
+    fn what_takes_half_a_second_and_half_the_time_is_named() {
+        assert_eq!(kinds(600.0, 0.0), [("fused kernel", Some("SET gpuFusion = off".to_owned()))]);
+        assert_eq!(kinds(0.0, 600.0), [("compiling", Some("SET device = cpu".to_owned()))]);
+        assert_eq!([kinds(400.0, 0.0), kinds(600.0, 600.0)], [[], []]);
+    }
+}

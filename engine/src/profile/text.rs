@@ -76,5 +76,7 @@ fn figures(node: &Node) -> String {
     figures.extend(node.about.scan.iter().map(|it| {
         format!("chunks_scanned: {}  chunks_skipped: {}", it.chunks_scanned, it.chunks_skipped)
     }));
+    figures
+        .extend((!node.kernels.is_empty()).then(|| format!("kernel: {}", node.kernels.join(" "))));
     figures.join("  ")
 }

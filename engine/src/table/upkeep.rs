@@ -30,7 +30,7 @@ pub enum Chore {
     Filters,
     /// Every deleted row and dropped column.
     Purge,
-    /// That, every small chunk, and the clustering.
+    /// That, every small or oversized chunk, and the clustering.
     Everything,
 }
 
@@ -75,6 +75,7 @@ fn stale<'a>(
 ) -> Option<Chunks<'a>> {
     let is_stale = |chunk: &Arc<Chunk>| {
         options.filtered_columns().any(|column| !chunk.has_filter(column))
+            || chore == Chore::Everything && u64::from(chunk.rows) > chunk_rows
             || match chore {
                 Chore::Filters => false,
                 Chore::Due => chunk.deleted_rows() > (chunk.rows - 1) / DELETED_SHARE,

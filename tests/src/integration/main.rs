@@ -10,4 +10,6 @@ mod operation;
 mod random;
 mod spooling;
 mod sql;
+mod talk;
 mod tpch;
+mod tuning;

@@ -9,38 +9,12 @@ mod watching;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use penstock::{Connection, Database, Error, Login};
-use penstock_tests::{query, texts};
+use penstock::{Connection, Database};
+
+use crate::talk::{answer, failure, login, run, temporary};
 
 /// Runs until it is stopped.
 const ENDLESS: &str = "SELECT sum(i % 7) FROM generate_series(1, 1000000000000000) AS g(i)";
-
-fn temporary(assignments: &[(&str, &str)]) -> Database {
-    Database::temporary(penstock_tests::settings(assignments)).unwrap()
-}
-
-fn login(user: &str) -> Login {
-    Login {
-        user: user.to_owned(),
-        address: [127, 0, 0, 1].into(),
-        database: None,
-        settings: Vec::new(),
-    }
-}
-
-/// Runs statements that must succeed.
-fn run(connection: &mut Connection, script: &str) {
-    script.split(';').for_each(|sql| drop(query(connection, sql)));
-}
-
-/// The values of a result, between spaces.
-fn answer(connection: &mut Connection, sql: &str) -> String {
-    query(connection, sql).concat().join(" ")
-}
-
-fn failure(connection: &mut Connection, sql: &str) -> Error {
-    connection.query(sql).and_then(texts).expect_err(sql)
-}
 
 /// The first answer to `sql` that is not empty.
 fn awaited(connection: &mut Connection, sql: &str) -> String {
