@@ -148,7 +148,8 @@ impl Kernels {
 
     /// Replaces the file in one step, since other processes may be reading it.
     fn save(&self) -> std::io::Result<()> {
-        let Some((cache, path)) = self.saved.as_ref().filter(|_| self.compiled() > 0) else {
+        let has_news = self.compiled() > 0 && self.guarded.check().is_ok();
+        let Some((cache, path)) = self.saved.as_ref().filter(|_| has_news) else {
             return Ok(());
         };
         let data = self.guarded.attempt("save kernels", 0, |_| Ok(cache.get_data()));
