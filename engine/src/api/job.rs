@@ -48,6 +48,7 @@ pub(super) struct Job {
     pub newest: Arc<Snapshot>,
     /// Present if the plan of a query may be kept for reuse.
     pub occasion: Option<Arc<Occasion>>,
+    pub constant_plan: Option<Arc<Kept>>,
     pub threads: usize,
     pub alive: blocking::Sender<()>,
 }
@@ -70,6 +71,7 @@ impl Job {
             base,
             newest,
             occasion: None,
+            constant_plan: None,
             threads: 1,
             alive,
         }

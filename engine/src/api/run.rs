@@ -69,23 +69,26 @@ pub(super) fn start(
     let monitor = database.shared.monitor.clone();
     monitor.start(&activity);
     let (sent_sender, sent) = oneshot::channel();
-    light.spawn(supervise(monitor, activity.clone(), &settings, sent));
-
     let (alive, ended) = blocking::channel();
     let (outcome_sender, outcome) = oneshot::channel();
     let (batch_sender, batches) = mpsc::channel(2);
-    let job = Job {
+    let mut job = Job {
         id: Some(activity.id),
         last_statement_id,
         threads: cpu.metrics().num_workers(),
         ..Job::new(database.shared.clone(), settings, activity.clone(), alive)
     };
+    // Such a query takes less time than waking a thread for it would.
+    let is_answered = job.find_constant_plan(&request, &session.lock());
+    if !is_answered {
+        light.spawn(supervise(monitor, activity.clone(), &job.settings, sent));
+    }
     let own_session = session.clone();
-    cpu.spawn_blocking(move || {
+    let work = move || {
         let (activity, alive) = (job.activity.clone(), job.alive.clone());
         let work = AssertUnwindSafe(job.run(request, &own_session)).catch_unwind();
-        let ran =
-            cpu.block_on(activity.cancellation.or(work.map(|ran| ran.map_err(|_| panicked())?)));
+        let work = activity.cancellation.or(work.map(|ran| ran.map_err(|_| panicked())?));
+        let ran = if is_answered { pollster::block_on(work) } else { cpu.block_on(work) };
         drop(own_session);
         let outcome = ran.map(|Outcome { rows, rows_written, notices, slot }| {
             let (schema, rows) = rows.unzip();
@@ -107,7 +110,13 @@ pub(super) fn start(
             (schema, rows_written, notices)
         });
         outcome_sender.send(outcome).ok();
-    });
+    };
+    if is_answered {
+        let _entered = light.enter();
+        work();
+    } else {
+        cpu.spawn_blocking(work);
+    }
 
     let (session, database) = (Arc::downgrade(session), database.clone());
     let mut running = Running { activity: activity.clone(), alive: Some(ended), session, database };

@@ -6,10 +6,11 @@ use parking_lot::Mutex;
 use penstock_storage::{Change, Transaction};
 
 use super::job::{Job, Outcome};
-use super::reuse::{Key, MAX_PLAN_BYTES, Occasion};
+use super::reuse::{Kept, Key, MAX_PLAN_BYTES, Occasion};
 use super::run::Request;
 use super::session::{Savepoint, Session, State, Work};
 use crate::access::{self, Authority};
+use crate::plan::Op;
 use crate::sql::statements::{Control, Reach};
 use crate::sql::{Binder, Command};
 use crate::{Error, Result, files};
@@ -99,9 +100,8 @@ impl Job {
     /// Changes nothing, whatever the statement is.
     pub fn bind(&mut self, request: &Request, work: &Work, samples_all: bool) -> Result<Command> {
         (self.base, self.newest) = (work.transaction.base().clone(), self.store().snapshot());
-        self.occasion = self.occasion_of(request, &work.transaction);
         if let Some(kept) =
-            self.occasion.as_ref().and_then(|it| self.shared.plans.find(it, &self.base))
+            self.constant_plan.clone().or_else(|| self.find_plan(request, &work.transaction))
         {
             self.activity.tag.get_or_init(|| kept.tag.clone());
             self.activity.fingerprint.get_or_init(|| kept.fingerprint.clone());
@@ -119,14 +119,37 @@ impl Job {
         })
     }
 
+    /// Whether the statement has a kept plan that is nothing but its few rows. It will then use that.
+    pub fn find_constant_plan(&mut self, request: &Request, session: &Session) -> bool {
+        let kept = match &session.state {
+            State::Idle => self
+                .begin(&session.temporary)
+                .ok()
+                .and_then(|work| self.find_plan(request, &work.transaction)),
+            State::Open(work) => self.find_plan(request, &work.transaction),
+            State::Failed => None,
+        };
+        let is_constant = |kept: &Arc<Kept>| {
+            kept.tables.is_empty()
+                && matches!(&kept.plan.root.op, Op::Values(rows) if rows.len() <= 1)
+        };
+        self.constant_plan = kept.filter(is_constant);
+        self.constant_plan.is_some()
+    }
+
+    fn find_plan(&mut self, request: &Request, transaction: &Transaction) -> Option<Arc<Kept>> {
+        self.occasion = self.occasion_of(request, transaction);
+        self.shared.plans.find(self.occasion.as_ref()?, transaction.base())
+    }
+
     /// `None` unless the statement sees just a commit, whose grants still stand.
     fn occasion_of(&self, request: &Request, transaction: &Transaction) -> Option<Arc<Occasion>> {
         let Request::Sql(sql, parameters) = request else { return None };
         let is_plain = self.settings.reuses_plans
             && sql.len() < MAX_PLAN_BYTES
-            && Arc::ptr_eq(transaction.view(), &self.base);
-        let names = is_plain.then(|| self.base.names())?;
-        (Arc::ptr_eq(&self.base, &self.newest) || names == self.newest.names()).then(|| {
+            && Arc::ptr_eq(transaction.view(), transaction.base());
+        let names = is_plain.then(|| transaction.base().names())?;
+        (Arc::ptr_eq(transaction.base(), &self.newest) || names == self.newest.names()).then(|| {
             let key = Key {
                 role: self.activity.client.user.clone(),
                 sql: sql.clone(),

@@ -29,7 +29,7 @@ mod statistics;
 use penstock_storage::Snapshot;
 
 use crate::Result;
-use crate::plan::{Node, Op, Plan, Var, Vars};
+use crate::plan::{Field, Node, Op, Plan, Var, Vars};
 use crate::table::TableCache;
 
 struct Optimizer<'a> {
@@ -66,6 +66,7 @@ pub fn optimize(
     optimizer.bound_ordered_sets(&mut root);
     prune::prune(&mut root, &returned);
     optimizer.order_gathers(&mut root)?;
+    fold_constant_row(&mut root);
     root.describe_all();
     optimizer.encode_text(&mut root)?;
     optimizer.pack_keys(&mut root);
@@ -82,4 +83,18 @@ fn wrap(node: &mut Node, change: impl FnOnce(Node) -> Node) {
     let inner = std::mem::replace(node, Node::new(Op::Values(Vec::new()), Vec::new(), Vec::new()));
     let estimated_rows = inner.estimated_rows;
     *node = Node { estimated_rows, ..change(inner) };
+}
+
+/// A query of constants alone becomes its row, and has nothing left to compute.
+fn fold_constant_row(root: &mut Node) {
+    let (Op::Transform(columns), [Node { op: Op::Values(rows), .. }]) =
+        (&root.op, &root.inputs[..])
+    else {
+        return;
+    };
+    let value =
+        |field: &Field| columns.iter().find(|(var, _)| *var == field.var)?.1.as_literal().cloned();
+    if let (1, Some(row)) = (rows.len(), root.output.iter().map(value).collect()) {
+        (root.op, root.inputs) = (Op::Values(vec![row]), Vec::new());
+    }
 }

@@ -119,8 +119,9 @@ fn text_keys_are_avoided_with_a_dictionary_and_named_without() {
 #[test]
 fn sparse_chunks_are_packed_where_they_are_foreseen_and_else_named() {
     let mut connection = shop("cpu");
-    let joined =
-        |test: &str| format!("SELECT sum(a) FROM \"Sales\" JOIN shops USING (shop) WHERE {test}");
+    let joined = |test: &str| {
+        format!("SELECT sum(a # shops.shop) FROM \"Sales\" JOIN shops USING (shop) WHERE {test}")
+    };
     let mut join_chunks = |test: &str| {
         let profile = json(&mut connection, &format!("EXPLAIN ANALYZE JSON {}", joined(test)));
         nodes(&profile).iter().find(|node| node["executor"] == "CpuJoin").unwrap()["chunks"]
