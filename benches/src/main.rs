@@ -8,6 +8,7 @@ mod duckdb;
 mod figures;
 mod files;
 mod generate;
+mod monitoring;
 mod ours;
 mod random;
 mod report;
@@ -40,6 +41,8 @@ enum Step {
     Load(Options),
     /// Time the loaded Penstock on each device
     Time(Options),
+    /// Time the loaded Penstock with no log, and with the log and someone watching
+    Monitoring(Options),
     /// Load and time DuckDB
     Duckdb(Options),
     /// Check that the answers agree, and print the figures
@@ -169,6 +172,7 @@ fn main() -> ExitCode {
             ours::time(&options, &options.devices[0])
         }
         Step::Time(options) => time_each_device(&options),
+        Step::Monitoring(options) => monitoring::run(&options),
         Step::Duckdb(options) => duckdb::load_and_time(&options),
         Step::Report(options) => report::print(&options),
         Step::Spooling(options) => spooling::run(&options),

@@ -9,6 +9,10 @@ use crate::figures::{self, Load, Query, Run};
 use crate::{Options, Result, generate};
 
 pub fn connect(options: &Options, device: &str) -> Result<Connection> {
+    Ok(open(options, device)?.connect())
+}
+
+pub fn open(options: &Options, device: &str) -> Result<Database> {
     let mut settings = Settings::default();
     for assignment in &options.assignments {
         let (name, value) = assignment.split_once('=').ok_or("write a setting as NAME=VALUE")?;
@@ -18,7 +22,7 @@ pub fn connect(options: &Options, device: &str) -> Result<Connection> {
         settings.set("spoolMemoryGB", &gigabytes.to_string())?;
     }
     settings.set("device", device)?;
-    Ok(Database::open(options.path("penstock")?, settings)?.connect())
+    Ok(Database::open(options.path("penstock")?, settings)?)
 }
 
 pub fn load(options: &Options) -> Result<()> {

@@ -168,8 +168,13 @@ impl Connection {
     pub fn describe(&mut self, sql: &str, parameters: &[Parameter]) -> Result<Description> {
         let activity = Arc::new(Activity::new(0, self.client.clone(), ""));
         *self.current.lock() = activity.clone();
-        let (shared, session) = (&self.database.shared, self.session.lock());
-        describe(shared, &session, activity, sql.to_owned(), parameters.to_vec())
+        describe(
+            &self.database,
+            &self.session.lock(),
+            activity,
+            sql.to_owned(),
+            parameters.to_vec(),
+        )
     }
 
     /// Runs one statement to its end, and returns how many rows it wrote or returned.

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::sync::mpsc::{Receiver, TryRecvError};
 use std::time::Duration;
 
 use hashbrown::{HashMap, HashSet};
@@ -40,10 +41,21 @@ pub struct Database {
 /// What callers hold. Background work holds only [`Shared`], and is stopped when this is dropped.
 pub(super) struct Open {
     pub shared: Arc<Shared>,
+    /// Each hangs up when a planner that no one waited for has let go of the database.
+    stragglers: Mutex<Vec<Receiver<()>>>,
+}
+
+impl Open {
+    pub fn leave_behind(&self, planner: Receiver<()>) {
+        let mut stragglers = self.stragglers.lock();
+        stragglers.retain(|it| it.try_recv() != Err(TryRecvError::Disconnected));
+        stragglers.push(planner);
+    }
 }
 
 impl Drop for Open {
     fn drop(&mut self) {
+        self.stragglers.get_mut().iter().for_each(|planner| _ = planner.recv());
         self.shared.upkeep.close();
         let log = &self.shared.monitor.log;
         if log.endpoint().is_some() {
@@ -141,7 +153,9 @@ impl Database {
             statement_ids: Mutex::new(0..0),
             temporary,
         };
-        Ok(Database { open: Arc::new(Open { shared: Arc::new(shared) }) })
+        Ok(Database {
+            open: Arc::new(Open { shared: Arc::new(shared), stragglers: Mutex::default() }),
+        })
     }
 
     /// A new connection of the superuser `penstock`.

@@ -4,7 +4,7 @@ use std::sync::{Arc, mpsc as blocking};
 
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 
-use super::database::Shared;
+use super::database::Open;
 use super::job::{Job, result_schema};
 use super::run::{self, Request};
 use super::session::{Session, State};
@@ -28,14 +28,16 @@ pub struct Description {
 }
 
 pub(super) fn describe(
-    shared: &Arc<Shared>,
+    database: &Open,
     session: &Session,
     activity: Arc<Activity>,
     sql: String,
     given: Vec<Parameter>,
 ) -> Result<Description> {
+    let (shared, (alive, planner)) = (&database.shared, blocking::channel());
+    database.leave_behind(planner);
     let settings = session.settings(shared.settings());
-    let mut job = Job::new(shared.clone(), settings, activity.clone(), blocking::channel().0);
+    let mut job = Job::new(shared.clone(), settings, activity.clone(), alive);
     // A stand-in for a parameter must go through binding to find its type.
     job.settings.reuses_plans = false;
     let has_failed = matches!(session.state, State::Failed);

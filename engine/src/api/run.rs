@@ -125,7 +125,7 @@ pub(super) fn start(
             biased;
             outcome = outcome => outcome.unwrap_or_else(|_| Err(panicked())),
             () = cancelled_while_planning(&activity) => {
-                running.alive = None;
+                running.alive.take().into_iter().for_each(|it| running.database.leave_behind(it));
                 Err(Error::Cancelled)
             }
         }

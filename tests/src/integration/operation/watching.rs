@@ -122,7 +122,9 @@ fn a_statement_that_times_out_changes_nothing() {
 
 #[test]
 fn a_statement_can_be_stopped_while_it_is_planned() {
-    let database = temporary(&[]);
+    let folder = tempfile::tempdir().unwrap();
+    let open = || penstock::Database::open(folder.path(), Default::default()).unwrap();
+    let database = open();
     let sum = vec!["i"; 1900].join(" + ");
     let sql = format!(
         "CREATE TABLE t AS SELECT {sum} AS a, 1 + {sum} AS b FROM generate_series(1, 2) AS g(i)"
@@ -130,7 +132,8 @@ fn a_statement_can_be_stopped_while_it_is_planned() {
     let (id, running) = begin(&database, database.connect(), &sql, "Preparing");
     run(&mut database.connect(), &format!("SELECT STOP_STATEMENT({id})"));
     assert!(matches!(running.join().unwrap(), Err(Error::Stopped { .. })));
-    run(&mut database.connect(), "CREATE TABLE t (a INT)");
+    drop(database);
+    run(&mut open().connect(), "CREATE TABLE t (a INT)");
 }
 
 #[test]
