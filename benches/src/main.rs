@@ -10,6 +10,7 @@ mod files;
 mod generate;
 mod monitoring;
 mod ours;
+mod profile;
 mod random;
 mod report;
 mod server;
@@ -43,6 +44,8 @@ enum Step {
     Time(Options),
     /// Time the loaded Penstock with no log, and with the log and someone watching
     Monitoring(Options),
+    /// Show where each hot query of the loaded Penstock spends its time
+    Profile(Options),
     /// Load and time DuckDB
     Duckdb(Options),
     /// Check that the answers agree, and print the figures
@@ -173,6 +176,7 @@ fn main() -> ExitCode {
         }
         Step::Time(options) => time_each_device(&options),
         Step::Monitoring(options) => monitoring::run(&options),
+        Step::Profile(options) => profile::print(&options),
         Step::Duckdb(options) => duckdb::load_and_time(&options),
         Step::Report(options) => report::print(&options),
         Step::Spooling(options) => spooling::run(&options),
