@@ -61,12 +61,6 @@ impl Drop for Open {
         if log.endpoint().is_some() {
             log.write(&Origin::default(), &[(Event::SERVER_STOP, "Server shutdown")]);
         }
-        // A cancelled statement may still be planning, and the process may end before it does.
-        if let Some(folder) = &self.shared.temporary
-            && Arc::strong_count(&self.shared) > 1
-        {
-            std::fs::remove_dir_all(folder).ok();
-        }
     }
 }
 
