@@ -5,6 +5,7 @@
 
 mod changes;
 mod duckdb;
+mod estimates;
 mod figures;
 mod files;
 mod generate;
@@ -50,6 +51,8 @@ enum Step {
     Duckdb(Options),
     /// Check that the answers agree, and print the figures
     Report(Options),
+    /// Compare the estimates of joins with their rows, and the plans of reordered FROM lists
+    Estimates(Options),
     /// Time a join, a grouping, a sort and a window in less and less memory, and draw the curves
     Spooling(Options),
     /// Time one-row inserts, a scan after their upkeep, and opening a database of many chunks
@@ -179,6 +182,7 @@ fn main() -> ExitCode {
         Step::Profile(options) => profile::print(&options),
         Step::Duckdb(options) => duckdb::load_and_time(&options),
         Step::Report(options) => report::print(&options),
+        Step::Estimates(options) => estimates::run(&options),
         Step::Spooling(options) => spooling::run(&options),
         Step::Changes(options) => changes::run(&options),
         Step::Files(options) => files::run_all(options),

@@ -30,10 +30,23 @@ pub fn load(options: &Options) -> Result<()> {
     let mut connection = connect(options, "cpu")?;
     let tables = options.suite.tables();
     connection.execute(&format!("DROP TABLE IF EXISTS {}", tables.join(", ")))?;
+    let started = Instant::now();
+    let has_files = fill(&mut connection, options)?;
+    let load = Load {
+        seconds: started.elapsed().as_secs_f64(),
+        size_bytes: figures::size_bytes(&options.path("penstock")?)?,
+        peak_bytes: figures::peak_bytes(),
+        source: if has_files { "Parquet" } else { "the generator" }.to_owned(),
+    };
+    figures::save(&options.path("penstock-load.json")?, &load)
+}
+
+/// Makes the tables, and returns whether their rows came from files.
+pub fn fill(connection: &mut Connection, options: &Options) -> Result<bool> {
+    let tables = options.suite.tables();
     let has_files = tables
         .iter()
         .all(|table| generate::folder(options, table).is_ok_and(|folder| folder.exists()));
-    let started = Instant::now();
     for table in tables {
         if has_files {
             let files = generate::folder(options, table)?
@@ -45,13 +58,7 @@ pub fn load(options: &Options) -> Result<()> {
             connection.create_table_from(table, options.suite.generate(table, options.scale)?)?;
         }
     }
-    let load = Load {
-        seconds: started.elapsed().as_secs_f64(),
-        size_bytes: figures::size_bytes(&options.path("penstock")?)?,
-        peak_bytes: figures::peak_bytes(),
-        source: if has_files { "Parquet" } else { "the generator" }.to_owned(),
-    };
-    figures::save(&options.path("penstock-load.json")?, &load)
+    Ok(has_files)
 }
 
 pub fn time(options: &Options, device: &str) -> Result<()> {

@@ -1,7 +1,7 @@
 //! One bit a row. Invariant: the bits past the end of the last word are zero.
 
 /// Bits in `u64` words, least significant first. As a validity, 1 means "not NULL".
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Bitmap {
     words: Vec<u64>,
     len: usize,

@@ -4,6 +4,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::Scalar;
+
 /// 2,048 registers give a standard error of 2.3%.
 const INDEX_BITS: u32 = 11;
 const REGISTERS: usize = 1 << INDEX_BITS;
@@ -35,6 +37,14 @@ impl Sketch {
 
     pub(crate) fn of_strings<'a>(strings: impl ExactSizeIterator<Item = &'a [u8]>) -> Self {
         Self::of_tokens(strings.map(|string| token(hash_bytes(string))))
+    }
+
+    pub(crate) fn of_scalars(values: impl Iterator<Item = Scalar>) -> Self {
+        let hashes = values.map(|value| match value {
+            Scalar::Integer(value) => hash_integer(value),
+            Scalar::Bytes(bytes) => hash_bytes(&bytes),
+        });
+        Self::of_tokens(sorted_distinct(hashes.map(token).collect()).into_iter())
     }
 
     fn of_tokens(tokens: impl ExactSizeIterator<Item = u32>) -> Self {

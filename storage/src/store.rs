@@ -196,6 +196,9 @@ impl Store {
                 let old = old.iter().map(|chunk| (chunk.id, chunk.deleted_rows())).collect();
                 Edit::Replace { table, old, chunks: filled(chunks) }
             }
+            Change::Summarize { table, summary } => {
+                Edit::Summarize { table, churn: summary.churn, summary }
+            }
             Change::Count { table, column, count, restarts } => {
                 Edit::Count { table, column, count, restarts }
             }

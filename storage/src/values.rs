@@ -1,18 +1,20 @@
 //! Plain values, as they enter and leave storage.
+//!
+//! A [`crate::Summary`] stores them, so the order of fields and variants is part of the format.
 
 use serde::{Deserialize, Serialize};
 
 use crate::Bitmap;
 
 /// One value that is not NULL. A variant's position is its stored tag.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Scalar {
     Integer(i128),
     Bytes(Vec<u8>),
 }
 
 /// One column's values for a run of rows.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ColumnData {
     /// The value under a NULL is arbitrary.
     pub values: Values,
@@ -21,6 +23,16 @@ pub struct ColumnData {
 }
 
 impl ColumnData {
+    /// One row's value, unless it is NULL.
+    pub fn scalar(&self, row: usize) -> Option<Scalar> {
+        self.validity.as_ref().is_none_or(|valid| valid.get(row)).then(|| match &self.values {
+            Values::I32(values) => Scalar::Integer(values[row].into()),
+            Values::I64(values) => Scalar::Integer(values[row].into()),
+            Values::I128(values) => Scalar::Integer(values[row]),
+            Values::Bytes(strings) => Scalar::Bytes(strings.get(row).to_vec()),
+        })
+    }
+
     pub fn len(&self) -> usize {
         self.values.len()
     }
@@ -31,7 +43,7 @@ impl ColumnData {
 }
 
 /// Storage accepts any integer width that holds the values, and returns the narrowest that does.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Values {
     I32(Vec<i32>),
     I64(Vec<i64>),
@@ -65,7 +77,7 @@ impl Values {
 }
 
 /// Byte strings laid end to end, up to 4 GiB in all.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ByteStrings {
     /// One more than there are strings, ascending from 0.
     pub offsets: Vec<u32>,

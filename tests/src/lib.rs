@@ -1,5 +1,6 @@
 //! What the integration tests and the benchmark share: the SQL test runner and TPC-H's queries.
 
+pub mod estimates;
 pub mod messages;
 pub mod random;
 pub mod server;

@@ -279,6 +279,7 @@ impl Job {
                 while self.rewrite_some(table, chore, transaction).await? {}
             }
             Command::Upkeep(table, chore) => self.keep_up(table, chore).await?,
+            Command::Analyze(tables) => self.analyze(&tables, transaction).await?,
             Command::Administer(changes) => self.store().apply(transaction, changes)?,
             Command::Control(_) | Command::Explain(_) => {
                 return Err(Error::internal("a command was taken for work that it is not"));

@@ -13,7 +13,7 @@ use super::job::Job;
 use crate::plan::types;
 use crate::sql::Command;
 use crate::sql::statements::quoted;
-use crate::table::{Key, Options, arrays};
+use crate::table::{Key, Options};
 use crate::{Error, Result, TextColumn};
 
 /// Up to this many new values are looked up in the other chunks' filters.
@@ -108,7 +108,7 @@ impl Job {
                     column.id,
                     &(0..chunk.rows).collect::<Vec<_>>(),
                 )?;
-                values.extend((0..data.len()).filter_map(|row| arrays::scalar(&data, row)));
+                values.extend((0..data.len()).filter_map(|row| data.scalar(row)));
             }
             let kept = near
                 .into_iter()

@@ -1,5 +1,6 @@
 //! The embedding API: a [`Database`], its [`Connection`]s, and each statement's [`Rows`].
 
+mod analyze;
 mod configure;
 mod connection;
 mod database;

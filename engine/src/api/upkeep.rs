@@ -15,6 +15,7 @@ use penstock_storage::{Error::Conflict, Snapshot, TableId};
 use rayon::prelude::*;
 use tokio::sync::{OwnedRwLockReadGuard, RwLock, RwLockWriteGuard};
 
+use super::analyze;
 use super::database::Shared;
 use super::job::Job;
 use super::run::{STACK_BYTES, runtime};
@@ -127,9 +128,8 @@ fn in_background(
     let Some(stored) = snapshot.table_by_id(table) else { return Ok(()) };
     let due =
         upkeep::next_rewrite(stored, &Options::of(stored)?, settings.chunk_rows as u64, Chore::Due);
-    if due.is_empty()
-        || is_closing && (shared.is_temporary() || upkeep::live_rows(&due) > PARTING_ROWS)
-    {
+    let rewrites = !(due.is_empty() || is_closing && upkeep::live_rows(&due) > PARTING_ROWS);
+    if !rewrites && !analyze::is_due(stored) || is_closing && shared.is_temporary() {
         return Ok(());
     }
     drop((due, snapshot));
@@ -138,10 +138,11 @@ fn in_background(
     activity.cancellation = cancellation;
     let job = Job::new(shared.clone(), settings, Arc::new(activity), alive);
     let done = runtime()?.block_on(async move {
-        if is_closing {
-            job.keep_up_once(table, Chore::Due).await.map(drop)
-        } else {
-            job.keep_up(table, Chore::Due).await
+        job.analyze_if_due(table).await?;
+        match (rewrites, is_closing) {
+            (false, _) => Ok(()),
+            (true, true) => job.keep_up_once(table, Chore::Due).await.map(drop),
+            (true, false) => job.keep_up(table, Chore::Due).await,
         }
     });
     ended.recv().ok();

@@ -3,7 +3,10 @@
 use hashbrown::HashMap;
 use penstock_storage::{ColumnId, Table};
 
-use crate::plan::{Comparison, Expr, ExprOp, JoinKey, JoinKind, Node, Op, Range, ScanSource, Var};
+use super::sampled::{Key, Sampled};
+use crate::plan::{
+    Comparison, Expr, ExprOp, JoinKey, JoinKind, Node, Op, Range, ScanSource, Value, Var,
+};
 
 /// For a condition that the statistics say nothing about.
 const UNKNOWN_SHARE: f64 = 0.25;
@@ -17,17 +20,24 @@ pub struct Estimates {
     domains: HashMap<Var, f64>,
     /// For the column that says whether a row is live, the share of the rows that are.
     live_shares: HashMap<Var, f64>,
+    sampled: Sampled,
 }
 
 impl Estimates {
-    pub fn learn_table(&mut self, scan: &Node, table: &Table) {
+    pub fn learn_table(&mut self, scan: &Node, table: &Table, conditions: &[Expr]) {
         let Op::Scan(stored) = &scan.op else { return };
+        let conditions = conditions.into();
         for (field, source) in scan.output.iter().zip(&stored.sources) {
             if *source == ScanSource::Column(ColumnId::LIVE) {
                 self.live_shares
                     .insert(field.var, 1.0 - table.deleted_rows() as f64 / table.rows() as f64);
             } else if let ScanSource::Column(column) = source {
-                let distinct = table.stats(*column).distinct.estimate().min(table.rows()) as f64;
+                // The table's sketch follows new rows at once, but never forgets a deleted one.
+                let analysed = self.sampled.learn(field, table, *column, &conditions);
+                let most =
+                    analysed.map_or(u64::MAX, |it| it.summary().distinct + table.changed_rows());
+                let distinct = table.stats(*column).distinct.estimate().min(table.rows()).min(most);
+                let distinct = (distinct as f64).min(scan.hint.row_count.unwrap_or(f64::MAX));
                 let span = field.facts.range.map_or(f64::MAX, |range| range.span() as f64);
                 self.domains.insert(field.var, distinct.min(span).max(1.0));
             }
@@ -38,14 +48,14 @@ impl Estimates {
     pub fn estimated(&mut self, mut node: Node) -> Node {
         let input_rows = node.inputs.first().map_or(0.0, |input| input.estimated_rows);
         let rows = match &node.op {
-            Op::Scan(_) => node.estimated_rows,
+            Op::Scan(_) => node.hint.row_count.unwrap_or(node.estimated_rows),
             Op::Files(files) => {
                 for (field, column) in node.output.iter().zip(&files.columns) {
                     self.domains.extend(
                         files.all[*column].distinct.map(|distinct| (field.var, distinct as f64)),
                     );
                 }
-                files.estimated_rows as f64
+                node.hint.row_count.unwrap_or(files.estimated_rows as f64)
             }
             Op::Values(rows) => rows.len() as f64,
             Op::Series { count, .. } => {
@@ -53,11 +63,15 @@ impl Estimates {
                 *count as f64
             }
             Op::Filter(conditions) => {
-                let before_skipping = match node.inputs[0].op {
-                    Op::Scan(_) => self.unfiltered_rows(&node.inputs[0]),
-                    _ => input_rows,
+                let input = &node.inputs[0];
+                let (before_skipping, share) = match input.op {
+                    Op::Scan(_) => (self.unfiltered_rows(input), self.share_of_table(conditions)),
+                    _ => (input_rows, self.share_of_all(conditions)),
                 };
-                (before_skipping * self.share_of_all(conditions)).min(input_rows)
+                match input.hint.selectivity {
+                    Some(hinted) => before_skipping * hinted,
+                    None => (before_skipping * share).min(input_rows),
+                }
             }
             Op::Transform(columns) => {
                 self.learn_columns(columns);
@@ -106,7 +120,9 @@ impl Estimates {
     /// The rows that `node` would emit if nothing below it were filtered.
     pub fn unfiltered_rows(&self, node: &Node) -> f64 {
         match &node.op {
-            Op::Scan(scan) => node.estimated_rows.max(scan.table_rows as f64),
+            Op::Scan(scan) => {
+                node.estimated_rows.max(node.hint.row_count.unwrap_or(scan.table_rows as f64))
+            }
             Op::Reduce(reduce) => {
                 let input_rows = self.unfiltered_rows(&node.inputs[0]);
                 self.combinations(reduce.keys.iter().map(|(_, key)| key), input_rows)
@@ -133,6 +149,10 @@ impl Estimates {
         self.known_domain(expr).unwrap_or(rows).min(span).max(1.0)
     }
 
+    pub fn key(&self, value: &Expr, unfiltered_rows: f64) -> Key<'_> {
+        self.sampled.key(value, self.domain(value, unfiltered_rows))
+    }
+
     /// How many distinct combinations of `keys` there are in `rows` rows.
     pub fn combinations<'a>(&self, keys: impl Iterator<Item = &'a Expr>, rows: f64) -> f64 {
         keys.map(|key| self.domain(key, rows)).product::<f64>().min(rows).max(1.0)
@@ -152,7 +172,12 @@ impl Estimates {
         let build_domain =
             self.combinations(keys.iter().map(|key| &key.build), self.unfiltered_rows(build));
         let residual_share = residual.map_or(1.0, |residual| self.share(residual));
-        let pairs = probe_rows * build_rows * residual_share / probe_domain.max(build_domain);
+        let lift = joint_lift(keys.iter().map(|key| {
+            let build = self.key(&key.build, self.unfiltered_rows(build));
+            self.key(&key.probe, self.unfiltered_rows(probe)).lift(&build)
+        }));
+        let pairs =
+            probe_rows * build_rows * residual_share * lift / probe_domain.max(build_domain);
         match kind {
             JoinKind::Inner => pairs,
             JoinKind::Left => pairs.max(probe_rows),
@@ -163,6 +188,22 @@ impl Estimates {
             JoinKind::BuildSemi => build_rows * share_kept(true, pairs / build_rows),
             JoinKind::BuildAnti => build_rows * share_kept(false, pairs / build_rows),
             JoinKind::Mark { .. } => probe_rows,
+        }
+    }
+
+    /// The share of a table's rows, deleted ones included, that meet conditions on it alone.
+    fn share_of_table(&self, conditions: &[Expr]) -> f64 {
+        let mut subjects = conditions.iter().map(|test| match (&test.op, test.args.as_slice()) {
+            (ExprOp::Compare(Comparison::Equal), [column, value]) => {
+                value.as_literal().and(column.as_var())
+            }
+            (ExprOp::InList(_), [column]) => column.as_var(),
+            _ => self.interval(test)?.0.as_var(),
+        });
+        // A column's own statistics come from more rows than the sample keeps.
+        match subjects.next().flatten().is_some_and(|first| subjects.all(|it| it == Some(first))) {
+            true => self.share_of_all(conditions),
+            false => self.sampled.share(conditions, |some| self.share_of_all(some)),
         }
     }
 
@@ -180,9 +221,10 @@ impl Estimates {
                 None => intervals.push((value, bound)),
             }
         }
-        let covered = |(value, kept): &(&Expr, Range)| match kept.min <= kept.max {
-            true => kept.span() as f64 / value.range().span() as f64,
-            false => 0.0,
+        let covered = |(value, kept): &(&Expr, Range)| match self.sampled.column(value) {
+            _ if kept.min > kept.max => 0.0,
+            Some(column) => column.share_within(*kept),
+            None => kept.span() as f64 / value.range().span() as f64,
         };
         share * intervals.iter().map(covered).product::<f64>()
     }
@@ -213,6 +255,20 @@ impl Estimates {
                 .collect::<Option<Vec<f64>>>()
                 .map_or(RARE_SHARE, |all| 1.0 / all.into_iter().fold(1.0, f64::max))
         };
+        let column = condition.args.first().and_then(|subject| self.sampled.column(subject));
+        let null_share = column.map(|column| column.summary().null_share);
+        let counted =
+            |value: &Value| column?.share_equal(value, self.known_domain(&condition.args[0])?);
+        let equal = || match condition.args.as_slice() {
+            [_, value] if let Some(share) = value.as_literal().and_then(counted) => share,
+            [left, right]
+                if let Some((a, b)) = self.known_domain(left).zip(self.known_domain(right))
+                    && right.mentions_columns() =>
+            {
+                (self.key(left, a).lift(&self.key(right, b)) / a.max(b)).min(1.0)
+            }
+            sides => one_value(sides),
+        };
         match &condition.op {
             ExprOp::Literal(_) => f64::from(u8::from(condition.as_bool() == Some(true))),
             ExprOp::Column(var) if let Some(share) = self.live_shares.get(var) => *share,
@@ -221,8 +277,15 @@ impl Estimates {
                 1.0 - condition.args.iter().map(|arm| 1.0 - self.share(arm)).product::<f64>()
             }
             ExprOp::Not => 1.0 - self.share(&condition.args[0]),
-            ExprOp::Compare(Comparison::Equal) => one_value(&condition.args),
-            ExprOp::Compare(Comparison::NotEqual) => 1.0 - one_value(&condition.args),
+            ExprOp::Compare(Comparison::Equal) => equal(),
+            ExprOp::Compare(Comparison::NotEqual) => {
+                (1.0 - null_share.unwrap_or(0.0) - equal()).max(0.0)
+            }
+            ExprOp::InList(values)
+                if let Some(share) = values.iter().map(counted).sum::<Option<f64>>() =>
+            {
+                share.min(1.0)
+            }
             ExprOp::Compare(_) if self.interval(condition).is_some() => {
                 self.share_of_all(std::slice::from_ref(condition))
             }
@@ -235,7 +298,8 @@ impl Estimates {
                     share.clamp(RARE_SHARE, 1.0)
                 }
             }
-            ExprOp::Like(_) | ExprOp::IsNull => RARE_SHARE,
+            ExprOp::IsNull => null_share.unwrap_or(RARE_SHARE),
+            ExprOp::Like(_) => RARE_SHARE,
             _ => UNKNOWN_SHARE,
         }
     }
@@ -244,4 +308,10 @@ impl Estimates {
 /// The share of rows that a semi or an anti join keeps, when each has `matches` on average.
 pub fn share_kept(is_semi: bool, matches: f64) -> f64 {
     if is_semi { matches.min(1.0) } else { (1.0 - matches).max(0.1) }
+}
+
+/// The [`Key::lift`] of several equalities. Skew in one part of a key says little of the whole.
+pub fn joint_lift(lifts: impl ExactSizeIterator<Item = f64>) -> f64 {
+    let most = if lifts.len() > 1 { 1.0 } else { f64::MAX };
+    lifts.map(|lift| lift.min(most)).product()
 }

@@ -7,6 +7,8 @@ use std::rc::Rc;
 
 use hashbrown::HashMap;
 
+use super::estimate::joint_lift;
+
 /// A bit for each relation.
 pub type RelationSet = u128;
 
@@ -28,6 +30,8 @@ pub struct Graph {
     /// Each is a set of columns that must all be equal, at most one to a relation.
     pub classes: Vec<Vec<KeyColumn>>,
     pub links: Vec<Link>,
+    /// There are two relations, and the second is to be built.
+    pub is_straight: bool,
 }
 
 pub struct Relation {
@@ -47,6 +51,8 @@ pub struct Semi {
 pub struct KeyColumn {
     pub relation: usize,
     pub domain: f64,
+    /// Against each earlier column of its class; see [`super::sampled::Key::lift`].
+    pub lifts: Vec<f64>,
 }
 
 /// Any other condition over several relations.
@@ -133,7 +139,7 @@ impl Graph {
     }
 
     fn join(&self, left: &Tree, right: &Tree) -> Option<Joined> {
-        if self.semi(left).is_some() {
+        if self.semi(left).is_some() || self.is_straight && left.set > right.set {
             return None;
         }
         let set = left.set | right.set;
@@ -162,7 +168,8 @@ impl Graph {
         }
 
         let keys = self.keys(left.set, right.set);
-        let rows = left.rows * right.rows * share / keys.as_ref().map_or(1.0, |keys| keys.domain);
+        let rows = left.rows * right.rows * share
+            / keys.as_ref().map_or(1.0, |keys| keys.domain / keys.lift);
         let cost_building = |build: &Tree, probe: &Tree| match &keys {
             None if !is_hashed => build.rows * probe.rows + build.rows,
             Some(keys) if self.is_unique(build, keys) => {
@@ -174,7 +181,7 @@ impl Graph {
         Some(Joined {
             rows,
             cost: right_cost.min(left_cost) + rows * OUTPUT_COST,
-            builds_right: right_cost <= left_cost,
+            builds_right: right_cost <= left_cost || self.is_straight,
             // One row multiplies nothing, so it may join wherever that is cheapest.
             is_linked: is_linked || keys.is_some() || left.rows.min(right.rows) <= 1.0,
         })
@@ -183,16 +190,17 @@ impl Graph {
     fn keys(&self, left: RelationSet, right: RelationSet) -> Option<Keys> {
         let mut keys: Option<Keys> = None;
         let mut widest: f64 = 1.0;
+        let mut lifts = Vec::new();
         for class in &self.classes {
-            let domain = |set| {
-                class
-                    .iter()
-                    .filter(|key| holds(set, key.relation))
-                    .map(|key| key.domain)
-                    .reduce(f64::min)
+            let narrowest = |set| {
+                let own = (0..class.len()).filter(|key| holds(set, class[*key].relation));
+                own.min_by(|a, b| class[*a].domain.total_cmp(&class[*b].domain))
             };
-            let Some((left, right)) = domain(left).zip(domain(right)) else { continue };
-            let keys = keys.get_or_insert(Keys { domain: 1.0, holders: RelationSet::MAX });
+            let Some((left, right)) = narrowest(left).zip(narrowest(right)) else { continue };
+            lifts.push(class[left.max(right)].lifts[left.min(right)]);
+            let (left, right) = (class[left].domain, class[right].domain);
+            let keys =
+                keys.get_or_insert(Keys { domain: 1.0, lift: 1.0, holders: RelationSet::MAX });
             keys.domain *= left.max(right);
             keys.holders &= class.iter().fold(0, |set, key| set | 1 << key.relation);
             widest = widest.max(left.max(right));
@@ -205,7 +213,7 @@ impl Graph {
             .members(keys.holders)
             .map(|relation| relation.unfiltered_rows)
             .fold(keys.domain, f64::min);
-        keys.domain = pairs.max(widest);
+        (keys.domain, keys.lift) = (pairs.max(widest), joint_lift(lifts.into_iter()));
         Some(keys)
     }
 
@@ -229,6 +237,7 @@ impl Graph {
 struct Keys {
     /// How many values they take together.
     domain: f64,
+    lift: f64,
     /// The relations that have a column in every one.
     holders: RelationSet,
 }

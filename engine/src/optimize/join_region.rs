@@ -21,6 +21,8 @@ struct Region {
     /// The relation that emits each column.
     owners: HashMap<Var, RelationSet>,
     joins: usize,
+    /// It is one STRAIGHT_JOIN, whose sides form regions of their own.
+    is_straight: bool,
 }
 
 struct Condition {
@@ -42,9 +44,11 @@ impl Region {
             Op::Filter(own) => std::mem::take(own).into_iter().flat_map(terms).collect(),
             Op::Join(join)
                 if matches!(join.kind, JoinKind::Inner | JoinKind::Semi | JoinKind::Anti)
-                    && self.joins + 1 < MAX_RELATIONS =>
+                    && self.joins + 1 < MAX_RELATIONS
+                    && !self.is_straight
+                    && (self.joins == 0 || !node.hint.is_straight) =>
             {
-                self.joins += 1;
+                (self.joins, self.is_straight) = (self.joins + 1, node.hint.is_straight);
                 join.residual.take().into_iter().flat_map(terms).collect()
             }
             _ => return self.add_relation(node),
@@ -96,6 +100,36 @@ impl Region {
             }
         }
         self.conditions.push(Condition { tests, needs, semi });
+    }
+
+    /// Numbers the relations as the conditions first mention them, and the rest by their columns'
+    /// names. Ties in cost then fall the same way whatever the order of the FROM list.
+    fn renumber(&mut self) {
+        let mut first_mentions = vec![usize::MAX; self.relations.len()];
+        let mut mentions = 0..;
+        for test in self.conditions.iter().flat_map(|condition| &condition.tests) {
+            test.for_each_var(&mut |var| {
+                let first = &mut first_mentions[self.owners[&var].trailing_zeros() as usize];
+                *first = mentions.next().map_or(*first, |mention| mention.min(*first));
+            });
+        }
+        let mut relations: Vec<_> = self.relations.drain(..).enumerate().collect();
+        relations.sort_by_cached_key(|(old, node)| {
+            let mut names = Vec::new();
+            if first_mentions[*old] == usize::MAX {
+                node.walk(&mut |it| names.extend(it.output.iter().map(|field| field.name.clone())));
+            }
+            (first_mentions[*old], names)
+        });
+        let mut numbers = vec![0; relations.len()];
+        for (old, node) in relations {
+            numbers[old] = self.relations.len();
+            self.add_relation(node);
+        }
+        for Condition { needs, semi, .. } in &mut self.conditions {
+            *needs = numbers.iter().enumerate().map(|(old, new)| (*needs >> old & 1) << new).sum();
+            semi.iter_mut().for_each(|(_, right)| *right = numbers[*right]);
+        }
     }
 
     /// Removes the equalities between two relations, and gathers their values into classes, so
@@ -179,6 +213,9 @@ impl Optimizer<'_> {
     pub(super) fn order_joins(&mut self, node: Node, conditions: Vec<Expr>) -> Result<Node> {
         let mut region = Region::default();
         region.flatten(node.filter(conditions), &mut HashSet::new());
+        if !region.is_straight {
+            region.renumber();
+        }
         let mut classes = region.take_equalities();
         let own: Vec<_> =
             (0..region.relations.len()).map(|index| region.take_own(index, &mut classes)).collect();
@@ -199,11 +236,18 @@ impl Optimizer<'_> {
             semi: None,
         };
         let mut relations: Vec<Relation> = region.relations.iter().map(relation).collect();
-        let key_column = |(relation, value): &(usize, Expr)| KeyColumn {
-            relation: *relation,
-            domain: estimates.domain(value, relations[*relation].unfiltered_rows),
+        let key_columns = |class: &EqualValues| {
+            let rows = |relation: &usize| relations[*relation].unfiltered_rows;
+            let keys: Vec<_> =
+                class.iter().map(|(at, value)| estimates.key(value, rows(at))).collect();
+            let column = |(index, (relation, value)): (usize, &(usize, Expr))| KeyColumn {
+                relation: *relation,
+                domain: estimates.domain(value, rows(relation)),
+                lifts: keys[..index].iter().map(|earlier| earlier.lift(&keys[index])).collect(),
+            };
+            class.iter().enumerate().map(column).collect()
         };
-        let classes = classes.iter().map(|class| class.iter().map(key_column).collect()).collect();
+        let classes = classes.iter().map(key_columns).collect();
         let mut links = Vec::new();
         for condition in &region.conditions {
             let share = estimates.share_of_all(&condition.tests);
@@ -221,7 +265,7 @@ impl Optimizer<'_> {
                 }
             }
         }
-        Graph { relations, classes, links }
+        Graph { relations, classes, links, is_straight: region.is_straight }
     }
 
     fn build(

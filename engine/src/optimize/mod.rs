@@ -21,6 +21,7 @@ pub mod place;
 mod prune;
 mod push_down;
 mod rechunk;
+mod sampled;
 mod scan;
 mod share;
 pub mod skip;

@@ -60,7 +60,11 @@ impl Optimizer<'_> {
     /// Estimates `node`, and puts a filter over it if there are conditions.
     pub(super) fn filtered(&mut self, node: Node, conditions: Vec<Expr>) -> Node {
         let node = self.estimates.estimated(node);
-        if conditions.is_empty() { node } else { self.estimates.estimated(node.filter(conditions)) }
+        if conditions.is_empty() {
+            let rows = node.estimated_rows * node.hint.selectivity.unwrap_or(1.0);
+            return Node { estimated_rows: rows.max(1.0), ..node };
+        }
+        self.estimates.estimated(node.filter(conditions))
     }
 
     /// Each input meets the conditions by itself, and is dropped if it plainly cannot.

@@ -13,7 +13,7 @@ impl Optimizer<'_> {
     pub(super) fn filtered_scan(&mut self, mut node: Node, conditions: Vec<Expr>) -> Result<Node> {
         let Op::Scan(scan) = &node.op else { return Ok(node) };
         let table = table::find(self.snapshot, &scan.table)?;
-        self.estimates.learn_table(&node, table);
+        self.estimates.learn_table(&node, table, &conditions);
         let (mut kept, mut about): (Vec<&Arc<Chunk>>, _) =
             (table.chunks().collect(), About::default());
         let all_chunks = kept.len();

@@ -71,12 +71,16 @@ pub fn lookup(condition: &Expr, scan: &Node) -> Option<(ColumnId, Vec<Scalar>)> 
     let ScanSource::Column(column) = stored.sources[scan.position(column.as_var()?)?] else {
         return None;
     };
-    let scalar = |value: &Value| match value {
+    Some((column, values.iter().map(scalar).collect::<Option<_>>()?))
+}
+
+/// An integer or a text, as it is stored.
+pub fn scalar(value: &Value) -> Option<Scalar> {
+    match value {
         Value::Int(value) => Some(Scalar::Integer(*value)),
         Value::Text(text) => Some(Scalar::Bytes(text.clone().into_bytes())),
         _ => None,
-    };
-    Some((column, values.iter().map(scalar).collect::<Option<_>>()?))
+    }
 }
 
 fn may_compare(stats: &Bounds, comparison: Comparison, bound: &Value) -> bool {

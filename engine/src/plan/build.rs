@@ -195,8 +195,18 @@ impl Expr {
 
 impl Node {
     pub fn new(op: Op, inputs: Vec<Node>, output: Vec<Field>) -> Node {
-        let (id, device) = (NodeId::default(), Device::Cpu);
-        Node { id, op, inputs, output, estimated_rows: 0.0, device, fallback: None, about: None }
+        let (id, device, hint) = (NodeId::default(), Device::Cpu, Default::default());
+        Node {
+            id,
+            op,
+            inputs,
+            output,
+            estimated_rows: 0.0,
+            device,
+            fallback: None,
+            about: None,
+            hint,
+        }
     }
 
     /// A node that passes on this one's columns.

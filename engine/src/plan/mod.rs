@@ -26,8 +26,8 @@ pub use dictionary::Dictionary;
 pub use expr::{Arithmetic, Callee, Comparison, DatePart, Expr, ExprOp, Var};
 pub use facts::{Class, Facts, Range};
 pub use node::{
-    Aggregate, AggregateFunction, Device, Field, Gather, Join, JoinKey, JoinKind, Node, NodeId, Op,
-    Reduce, Scan, ScanSource, SortKey, TableRef,
+    Aggregate, AggregateFunction, Device, Field, Gather, Hint, Join, JoinKey, JoinKind, Node,
+    NodeId, Op, Reduce, Scan, ScanSource, SortKey, TableRef,
 };
 pub use value::Value;
 pub use window::{Exclusion, Frame, FrameBound, Window, WindowCall, WindowFunction};

@@ -25,6 +25,17 @@ pub struct Node {
     /// Why the node is on the CPU although the statement uses the GPU.
     pub fallback: Option<String>,
     pub about: Option<Arc<About>>,
+    pub hint: Hint,
+}
+
+/// What the query's writer has told the optimiser of a node.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Hint {
+    /// Of a table: its rows, and the share of them that its own conditions keep.
+    pub row_count: Option<f64>,
+    pub selectivity: Option<f64>,
+    /// Of an inner join: it joins just its two inputs, and the second is built.
+    pub is_straight: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -8,6 +8,7 @@ mod convert;
 mod definitions;
 pub mod fingerprint;
 mod foreign;
+mod hints;
 mod intrinsics;
 pub mod names;
 pub mod outline;
@@ -65,6 +66,8 @@ pub enum Command {
     /// What needs no rows: drops and definitions.
     Change(Vec<Change>),
     Upkeep(TableId, Chore),
+    /// Tables that the role has been found to own.
+    Analyze(Vec<TableId>),
     BackUp(PathBuf),
     Check,
     /// Changes that include those to roles or grants, and that the role has been found entitled to.

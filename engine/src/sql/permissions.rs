@@ -97,6 +97,7 @@ impl<'a> Binder<'a> {
             | Command::Write(_)
             | Command::Consume(..)
             | Command::Staged(_)
+            | Command::Analyze(_)
             | Command::Administer(_)
             | Command::Control(_)
             | Command::Intervene(..) => Ok(()),
@@ -112,6 +113,7 @@ impl<'a> Binder<'a> {
                 _ => self.require_on_id(Right::Own, *table),
             },
             Change::Redefine { table, shape } => self.require_reshaping(*table, &shape.schema),
+            Change::Summarize { table, .. } => self.require_on_id(Right::Own, *table),
             Change::Append { table, .. } => self.require_on_id(Right::Insert, *table),
             Change::Delete { table, .. }
             | Change::Replace { table, .. }

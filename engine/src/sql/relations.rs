@@ -10,7 +10,7 @@ use datafusion::sql::sqlparser::ast::TableFactor;
 use hashbrown::HashMap;
 
 use super::semantics::builtins::UNTYPED;
-use super::{intrinsics, names};
+use super::{hints, intrinsics, names};
 use crate::Error;
 
 /// The alias of a recursive CTE's last term, whose types DataFusion must not judge.
@@ -25,6 +25,13 @@ impl RelationPlanner for ColumnNames {
         mut relation: TableFactor,
         context: &mut dyn RelationPlannerContext,
     ) -> Result<RelationPlanning> {
+        if let TableFactor::Table { with_hints, .. } = &mut relation
+            && !with_hints.is_empty()
+        {
+            let written = std::mem::take(with_hints);
+            let plan = hints::hinted(context.plan(relation)?, &written)?;
+            return Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, None))));
+        }
         let alias = match &mut relation {
             TableFactor::Derived { alias, .. } | TableFactor::NestedJoin { alias, .. } => {
                 alias.take()

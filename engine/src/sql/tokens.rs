@@ -8,7 +8,8 @@ use super::semantics::builtins::FRAME_EXCLUSION;
 use super::statements::quoted;
 use crate::plan::types::MAX_PRECISION;
 
-pub fn respell(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
+pub fn respell(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
+    let mut tokens = super::hints::respell_tokens(tokens);
     put_distinct_before_top(&mut tokens);
     move_exclusions(&mut tokens);
     enclose_inserted_query(&mut tokens);

@@ -11,7 +11,7 @@ use datafusion::arrow::datatypes::{
     DataType, Decimal128Type, Float32Type, Float64Type, Int32Type, Int64Type, IntervalMonthDayNano,
     IntervalMonthDayNanoType,
 };
-use penstock_storage::{Bitmap, ByteStrings, ColumnData, Scalar, Values};
+use penstock_storage::{Bitmap, ByteStrings, ColumnData, Values};
 
 use crate::plan::types;
 use crate::{Error, Result};
@@ -57,16 +57,6 @@ pub fn to_array(data: &ColumnData, carrier: &DataType) -> Result<ArrayRef> {
             Arc::new(FixedSizeBinaryArray::try_new(16, bytes.into(), nulls)?)
         }
         other => return Err(Error::internal(format!("{other} is not a stored type"))),
-    })
-}
-
-/// One row's value, unless it is NULL.
-pub fn scalar(data: &ColumnData, row: usize) -> Option<Scalar> {
-    data.validity.as_ref().is_none_or(|valid| valid.get(row)).then(|| match &data.values {
-        Values::I32(values) => Scalar::Integer(values[row].into()),
-        Values::I64(values) => Scalar::Integer(values[row].into()),
-        Values::I128(values) => Scalar::Integer(values[row]),
-        Values::Bytes(strings) => Scalar::Bytes(strings.get(row).to_vec()),
     })
 }
 

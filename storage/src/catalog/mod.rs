@@ -16,12 +16,12 @@ use std::sync::{Arc, Weak};
 pub use definition::{DefinitionKind, DefinitionName};
 pub use table::{Shape, Table};
 
-use crate::{Bitmap, Chunk, ChunkId, ColumnId, Error, TableId};
+use crate::{Bitmap, Chunk, ChunkId, ColumnId, Error, Summary, TableId};
 
 const RELATIONS: [DefinitionKind; 2] = [DefinitionKind::View, DefinitionKind::ForeignTable];
 
 /// One step of a transaction. Steps apply in order, so `[DropTable, CreateTable]` replaces a table.
-/// Any that names a table by its id fails with [`Error::TableGone`] once that is dropped.
+/// Most that name a table by its id fail with [`Error::TableGone`] once that is dropped.
 #[derive(Clone, Debug)]
 pub enum Change {
     /// Fails with [`Error::TableExists`].
@@ -73,6 +73,11 @@ pub enum Change {
         column: ColumnId,
         count: u64,
         restarts: bool,
+    },
+    /// Conflicts with nothing, and does nothing if the table is gone by then.
+    Summarize {
+        table: TableId,
+        summary: Arc<Summary>,
     },
 }
 

@@ -11,7 +11,7 @@ use super::{DefinitionName, Shape, Snapshot, Table};
 use crate::chunk::{ChunkRecord, State};
 use crate::folder::Folder;
 use crate::overlay::RowSet;
-use crate::{Chunk, ChunkId, ColumnDef, ColumnId, Error, TableId};
+use crate::{Chunk, ChunkId, ColumnDef, ColumnId, Error, Summary, TableId};
 
 /// A variant's position is its stored tag: add new ones at the end.
 #[derive(Serialize, Deserialize)]
@@ -45,6 +45,7 @@ pub(crate) enum Edit<C> {
     Delete { table: TableId, rows: Vec<(ChunkId, RowSet)> },
     Replace { table: TableId, old: Vec<(ChunkId, u32)>, chunks: Vec<C> },
     Count { table: TableId, column: ColumnId, count: u64, restarts: bool },
+    Summarize { table: TableId, summary: Arc<Summary>, churn: u64 },
 }
 
 impl<C> Edit<C> {
@@ -71,6 +72,9 @@ impl<C> Edit<C> {
             Self::Count { table, column, count, restarts } => {
                 Edit::Count { table, column, count, restarts }
             }
+            Self::Summarize { table, ref summary, churn } => {
+                Edit::Summarize { table, summary: summary.clone(), churn }
+            }
         }
     }
 
@@ -91,6 +95,7 @@ impl<C> Edit<C> {
             | Self::Redefine { table, .. }
             | Self::Delete { table, .. }
             | Self::Replace { table, .. }
+            | Self::Summarize { table, .. }
             | Self::Count { table, .. } => Some(table),
         }
     }
@@ -117,7 +122,24 @@ impl Snapshot {
         edit: Edit<Arc<Chunk>>,
         version: u64,
     ) -> Result<Vec<Arc<Chunk>>, Error> {
+        let live_rows = |table: &Table| table.rows() - table.deleted_rows();
+        let before = edit.table().and_then(|id| Some((id, live_rows(self.table_by_id(id)?))));
+        let taken_out = self.edit(edit, version)?;
+        if let Some((id, before)) = before
+            && let Ok(table) = self.table_mut(id)
+        {
+            table.count_changes(before.abs_diff(live_rows(table)));
+        }
+        Ok(taken_out)
+    }
+
+    fn edit(&mut self, edit: Edit<Arc<Chunk>>, version: u64) -> Result<Vec<Arc<Chunk>>, Error> {
         match edit {
+            Edit::Summarize { table, summary, churn } => {
+                if let Ok(table) = self.table_mut(table) {
+                    table.summarize(summary, churn);
+                }
+            }
             Edit::CreateTable { table, schema, name, columns } => {
                 self.insert(Arc::new(Table::new(
                     table,
@@ -238,6 +260,11 @@ impl Catalog {
             );
             let count = |&(column, count): &_| Edit::Count { table, column, count, restarts: true };
             edits.extend(stored.counts().iter().map(count));
+            edits.extend(stored.summary().map(|summary| Edit::Summarize {
+                table,
+                summary: summary.clone(),
+                churn: stored.churn(),
+            }));
             (stored.version(), edits)
         });
         let definitions = self.snapshot.definitions().map(|(name, text)| {

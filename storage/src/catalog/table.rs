@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use crate::chunk::{NO_STATS, fresh_id};
 use crate::overlay::{LIVE_STATS, RowSet};
 use crate::{
-    Chunk, ChunkId, ColumnDef, ColumnId, ColumnStats, Error, Misfit, Scalar, TEMPORARY_SCHEMA,
-    TableId,
+    Chunk, ChunkId, ColumnDef, ColumnId, ColumnStats, Error, Misfit, Scalar, Summary,
+    TEMPORARY_SCHEMA, TableId,
 };
 
 /// All that defines a table, apart from its rows. The order of the fields is part of the format.
@@ -39,6 +39,8 @@ pub struct Table {
     stamp: u64,
     rows: u64,
     deleted_rows: u64,
+    churn: u64,
+    summary: Option<Arc<Summary>>,
     /// In the order of `columns`.
     stats: Arc<Vec<ColumnStats>>,
     /// The chunks in order, in groups that snapshots share. Each is at least twice as long as the
@@ -120,6 +122,30 @@ impl Table {
         self.counts.iter().find(|(known, _)| *known == column).map_or(0, |(_, count)| *count)
     }
 
+    pub fn summary(&self) -> Option<&Arc<Summary>> {
+        self.summary.as_ref()
+    }
+
+    /// Grows by one with each row that is added or deleted.
+    pub fn churn(&self) -> u64 {
+        self.churn
+    }
+
+    /// How many rows have been added or deleted since its summary was made, or ever.
+    pub fn changed_rows(&self) -> u64 {
+        self.churn - self.summary.as_ref().map_or(0, |summary| summary.churn)
+    }
+
+    pub(super) fn count_changes(&mut self, rows: u64) {
+        self.churn += rows;
+        // An emptied table keeps none of its old values.
+        self.summary.take_if(|_| self.rows == 0);
+    }
+
+    pub(super) fn summarize(&mut self, summary: Arc<Summary>, churn: u64) {
+        (self.churn, self.summary) = (self.churn.max(churn), Some(summary));
+    }
+
     pub(super) fn counts(&self) -> &[(ColumnId, u64)] {
         &self.counts
     }
@@ -133,8 +159,19 @@ impl Table {
         shape.check()?;
         let (counts, stats, groups) = Default::default();
         let shape = Arc::new(shape);
-        let mut table =
-            Self { id, shape, counts, version, stamp: 0, rows: 0, deleted_rows: 0, stats, groups };
+        let mut table = Self {
+            id,
+            shape,
+            counts,
+            version,
+            stamp: 0,
+            rows: 0,
+            deleted_rows: 0,
+            churn: 0,
+            summary: None,
+            stats,
+            groups,
+        };
         table.rebuild(Vec::new(), version)?;
         Ok(table)
     }

@@ -10,6 +10,7 @@ mod operation;
 mod random;
 mod spooling;
 mod sql;
+mod statistics;
 mod talk;
 mod tpch;
 mod tuning;

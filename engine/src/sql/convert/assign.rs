@@ -72,7 +72,7 @@ pub fn default_value(
     let carrier = value.class().carrier(&value.data_type);
     let mut data = arrays::empty(&carrier);
     arrays::append(&mut data, &Value::to_array([&known].into_iter(), &carrier)?)?;
-    Ok(Some(arrays::scalar(&data, 0)))
+    Ok(Some(data.scalar(0)))
 }
 
 /// The value of an argument that must be known before the statement runs.

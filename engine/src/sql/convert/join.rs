@@ -8,6 +8,7 @@ use datafusion::logical_expr::{self as logical, LogicalPlan, Operator};
 use super::subquery::{join_on, references, same_domain};
 use super::{Converter, MAX_ROWS, Relation, Scope};
 use crate::plan::{Comparison, Expr, Field, JoinKey, JoinKind};
+use crate::sql::hints;
 use crate::sql::rewrite::subquery_of;
 use crate::sql::semantics::cast::condition;
 use crate::sql::semantics::compare::{compare, key_pair, keys_equal, not_distinct};
@@ -101,7 +102,10 @@ impl Converter<'_> {
                 conditions.insert(0, keys_equal(key.probe, key.build)?);
             }
         }
-        self.finish_join(join.join_type, [left, right], keys, Expr::all_of(conditions))
+        let mut joined =
+            self.finish_join(join.join_type, [left, right], keys, Expr::all_of(conditions))?;
+        joined.node.hint.is_straight = join.filter.as_ref().is_some_and(hints::is_straight);
+        Ok(joined)
     }
 
     /// Gives each subquery of the join's ON to the side that it reads, and returns their values.

@@ -27,7 +27,7 @@ pub use reduce::MAX_GROUPING_SETS;
 use super::semantics::cast::{canonical, cast, condition};
 use super::semantics::compare::{by_length, normalized};
 use super::semantics::{constant, lists};
-use super::{Binder, Target};
+use super::{Binder, Target, hints};
 use crate::plan::{
     Expr, Facts, Field, Join, Node, Op, Plan, ResultColumn, SortKey, Value, Var, Vars, types,
 };
@@ -215,7 +215,8 @@ impl<'a> Converter<'a> {
             }
             LogicalPlan::Filter(filter) => {
                 self.focus_on(filter)?;
-                let input = self.input_of(plan, &filter.input)?;
+                let mut input = self.input_of(plan, &filter.input)?;
+                hints::apply(self.binder, &filter.predicate, &mut input.node);
                 let predicate =
                     condition(self.expr(&filter.predicate, input.scope(&filter.input))?)?;
                 Ok(input.map_node(|node| self.attach(node).filter(predicate.into_conjuncts())))

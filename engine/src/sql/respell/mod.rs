@@ -20,7 +20,7 @@ use datafusion::sql::sqlparser::ast::{self, Expr, VisitMut, VisitorMut};
 
 pub use calls::is_respelled;
 
-use super::{Binder, names, parse, postgres};
+use super::{Binder, hints, names, parse, postgres};
 use crate::{Error, Result};
 use scopes::Names;
 
@@ -83,13 +83,14 @@ impl VisitorMut for Respell<'_> {
 
     fn pre_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<Error> {
         or_stop(parse::check_relations(select.from.len()))?;
+        hints::read_select(self.binder, select);
         from::read_utility(select);
         windows::spell_out_extensions(select);
         or_stop(grouping::spell_groups(select))
     }
 
     fn pre_visit_table_factor(&mut self, factor: &mut ast::TableFactor) -> ControlFlow<Error> {
-        or_stop(self.source(factor))
+        or_stop(hints::check(self.binder, factor).and_then(|()| self.source(factor)))
     }
 
     fn post_visit_table_factor(&mut self, factor: &mut ast::TableFactor) -> ControlFlow<Error> {

@@ -60,6 +60,7 @@ impl Names<'_> {
             ast::SetExpr::Select(select) => {
                 super::from::join_before_lateral(select);
                 self.merge_columns(select, order)?;
+                select.from.iter_mut().for_each(crate::sql::hints::mark_joins);
                 self.having_inputs(select);
                 super::aggregates::lend_to_subqueries(self, select);
                 Ok(())

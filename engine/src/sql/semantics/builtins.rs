@@ -29,6 +29,9 @@ pub const LABELLED: &str = "labelled";
 /// `(word)`: stands for a frame's EXCLUDE among the keys of its partition.
 pub const FRAME_EXCLUSION: &str = "frame_exclusion";
 pub const HIGH_SELECTIVITY: &str = "high_selectivity";
+/// See `hints`.
+pub const ESTIMATE_HINT: &str = "estimate_hint";
+pub const STRAIGHT_JOIN: &str = "straight_join";
 pub const POSITIVE: &str = "positive";
 /// Its argument, whose type DataFusion is not told.
 pub const UNTYPED: &str = "untyped";
@@ -95,6 +98,8 @@ pub static BUILTINS: &[Builtin] = &[
     builtin(&["atn2"], 2..=2, |a| call("atan2", a)),
     builtin(&["isnull"], 2..=2, |a| call("coalesce", a)),
     builtin(&[FRAME_EXCLUSION], 1..=1, |a| Ok(a[0].clone())),
+    builtin(&[ESTIMATE_HINT], 2..=2, |_| Ok(Expr::boolean(true))),
+    builtin(&[STRAIGHT_JOIN], 0..=0, |_| Ok(Expr::boolean(true))),
     builtin(&[HIGH_SELECTIVITY], 1..=1, |a| condition(a[0].clone())),
     builtin(&["low_selectivity"], 1..=1, |a| condition(a[0].clone())),
     builtin(&["decode"], 2..=MANY, |a| match a {

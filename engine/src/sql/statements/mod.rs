@@ -1,6 +1,7 @@
 //! The statements that are not queries. Any clause that we would not honour is refused.
 
 mod alter;
+mod analyze;
 mod changes;
 mod control;
 mod copy;
@@ -105,6 +106,8 @@ fn ours(binder: Binder, reader: &mut Reader) -> Result<Option<Command>> {
         "DESCRIBE",
         "DESC",
         "TRUNCATE",
+        "ANALYZE",
+        "ANALYSE",
         "SHOW PROFILE",
         "SHOW",
     ];
@@ -143,6 +146,7 @@ fn ours(binder: Binder, reader: &mut Reader) -> Result<Option<Command>> {
         }
         "DROP INDEX" => alter::drop_index(binder, reader)?,
         "ALTER TABLE" => alter::alter_table(binder, reader)?,
+        "ANALYZE" | "ANALYSE" => analyze::bind(binder, reader)?,
         "TRUNCATE" => tables::truncate(binder, reader)?,
         "CREATE ROLE" | "CREATE USER" => roles::create(binder, reader, start == "CREATE USER")?,
         "ALTER ROLE" | "ALTER USER" => roles::alter(binder, reader)?,

@@ -37,6 +37,7 @@ pub fn of(reader: &Reader) -> String {
         other => match other {
             "" | "VALUES" | "TABLE" | "DESC" | "DESCRIBE" => "SELECT",
             "START" => "START TRANSACTION",
+            "ANALYSE" => "ANALYZE",
             "END" => "COMMIT",
             "ABORT" => "ROLLBACK",
             "USE" => "SET",
