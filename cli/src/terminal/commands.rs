@@ -10,20 +10,24 @@ use super::link::{Link, literal};
 use super::session::Session;
 use super::watch;
 use crate::error::{Error, Result};
+use crate::output;
+
+const MAX_SAVED_BYTES: usize = 256 << 20;
 
 const HELP: &str = r"\d                  list tables, views and foreign tables
 \d NAME             show the columns and keys of one
 \dt \dv \di [NAME]  list tables, views or indexes; NAME may hold * and ?
 \df \dn \du \l      list functions, schemas, roles or databases, likewise
 \c DATABASE [ROLE]  go to another database or, on a server, log in as another role
+\save FILE [SQL]    write a result's values to a file; without SQL, the last profile as a page
 \watch ID           show a statement's nodes until it ends
 \timing [on|off]    show each statement's time
 \?                  show this
 \q                  leave";
 
-pub const NAMES: [&str; 13] = [
-    "\\?", "\\c", "\\d", "\\df", "\\di", "\\dn", "\\dt", "\\du", "\\dv", "\\l", "\\q", "\\timing",
-    "\\watch",
+pub const NAMES: [&str; 14] = [
+    "\\?", "\\c", "\\d", "\\df", "\\di", "\\dn", "\\dt", "\\du", "\\dv", "\\l", "\\q", "\\save",
+    "\\timing", "\\watch",
 ];
 
 const RELATIONS: &str = "SELECT nspname AS schema, relname AS name,
@@ -83,6 +87,15 @@ pub fn run(session: &mut Session, line: &str) -> Result<ControlFlow<()>> {
         ["\\c"] => eprintln!("This is database {}.", identifier(&session.link.setting("database"))),
         ["\\c", database] => session.show(&format!("USE {}", identifier(&unquoted(database))))?,
         ["\\c", database, role] => log_in(session, unquoted(database), unquoted(role))?,
+        ["\\save", file, ..] => {
+            // The statement is all that follows the file, as it was written.
+            let rest = line
+                .trim_start()
+                .strip_prefix("\\save")
+                .and_then(|it| it.trim_start().strip_prefix(file));
+            let sql = rest.filter(|sql| !words(sql).is_empty()).unwrap_or("SHOW PROFILE HTML");
+            save(session, file.trim_matches('"'), sql)?
+        }
         ["\\watch", id] if let Ok(id) = id.parse() => watch::watch(session, id)?,
         [command, ..] if NAMES.contains(&command) => {
             return Err(Error::refusal(format!(
@@ -145,6 +158,26 @@ fn describe(session: &mut Session, name: &str) -> Result<()> {
          FROM pg_catalog.pg_index JOIN pg_catalog.pg_class c ON c.oid = indexrelid
          LEFT JOIN pg_catalog.pg_constraint k ON conindid = c.oid WHERE indrelid = {oid} ORDER BY indisprimary DESC, 1"
     ))
+}
+
+/// The file is left as it was unless the statement has rows.
+fn save(session: &mut Session, file: &str, sql: &str) -> Result<()> {
+    let (answer, mut text) = (session.link.query(sql)?, String::new());
+    for batch in answer.batches {
+        output::for_each_row(&batch?, |row| {
+            text.extend([&row.join("\t"), "\n"]);
+            let is_short = text.len() <= MAX_SAVED_BYTES;
+            is_short
+                .then_some(())
+                .ok_or_else(|| Error::refusal("that is too much for \\save; use COPY"))
+        })?;
+    }
+    if text.is_empty() {
+        let reason = answer.notices.first().map_or("the statement gave no rows", String::as_str);
+        return Err(Error::refusal(format!("nothing was saved: {reason}")));
+    }
+    std::fs::write(file, text)
+        .map_err(|cause| Error::refusal(format!("cannot write {file}: {cause}")))
 }
 
 /// The old connection stays if the new one cannot be made.

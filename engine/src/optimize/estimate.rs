@@ -193,13 +193,16 @@ impl Estimates {
 
     /// The share of a table's rows, deleted ones included, that meet conditions on it alone.
     fn share_of_table(&self, conditions: &[Expr]) -> f64 {
-        let mut subjects = conditions.iter().map(|test| match (&test.op, test.args.as_slice()) {
-            (ExprOp::Compare(Comparison::Equal), [column, value]) => {
-                value.as_literal().and(column.as_var())
-            }
-            (ExprOp::InList(_), [column]) => column.as_var(),
-            _ => self.interval(test)?.0.as_var(),
-        });
+        let is_own =
+            |test: &&Expr| test.as_var().is_none_or(|it| !self.live_shares.contains_key(&it));
+        let mut subjects =
+            conditions.iter().filter(is_own).map(|test| match (&test.op, test.args.as_slice()) {
+                (ExprOp::Compare(Comparison::Equal), [column, value]) => {
+                    value.as_literal().and(column.as_var())
+                }
+                (ExprOp::InList(_), [column]) => column.as_var(),
+                _ => self.interval(test)?.0.as_var(),
+            });
         // A column's own statistics come from more rows than the sample keeps.
         match subjects.next().flatten().is_some_and(|first| subjects.all(|it| it == Some(first))) {
             true => self.share_of_all(conditions),

@@ -5,6 +5,7 @@
 //! new one needs a default.
 
 pub mod advice;
+mod html;
 mod json;
 pub mod slow;
 mod text;
@@ -99,6 +100,7 @@ pub struct Work {
 pub enum Format {
     Text,
     Json,
+    Html,
 }
 
 fn milliseconds(time: Duration) -> f64 {
@@ -184,6 +186,7 @@ impl Profile {
     pub fn printed(&self, format: Format) -> Vec<String> {
         match format {
             Format::Text => text::lines(self),
+            Format::Html => vec![html::Page::of(self).to_string()],
             Format::Json => vec![json::document(self)],
         }
     }

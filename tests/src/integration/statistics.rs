@@ -79,7 +79,14 @@ fn statistics_follow_deleted_and_added_rows() {
     run(db, &["ANALYZE TABLE t"]);
     assert!(is_close(db, groups));
     run(db, &["INSERT INTO t (id, k) SELECT id, id FROM generate_series(20001, 24000) s(id)"]);
-    assert!(is_close(db, groups) && is_close(db, "t WHERE id > 22000"));
+    assert!(is_close(db, groups));
+
+    let serial = "SELECT id FROM generate_series";
+    run(db, &[&format!("CREATE TABLE log AS {serial}(1, 9000) s(id)"), "ANALYZE log"]);
+    run(db, &[&format!("INSERT INTO log {serial}(9001, 10000) s(id)")]);
+    assert!(
+        is_close(db, "log WHERE id > 9500") && is_close(db, "log WHERE id > 9500 AND id % 4 = 0")
+    );
 }
 
 #[test]

@@ -40,9 +40,8 @@ fn texts(names: &[&str], rows: Vec<Vec<String>>) -> Plan {
 }
 
 fn format(reader: &mut Reader) -> Option<Format> {
-    reader
-        .eat_any(&["JSON", "TEXT"])
-        .map(|word| if word == "JSON" { Format::Json } else { Format::Text })
+    let formats = [("TEXT", Format::Text), ("JSON", Format::Json), ("HTML", Format::Html)];
+    formats.into_iter().find(|(word, _)| reader.eat(word)).map(|(_, format)| format)
 }
 
 /// What follows EXPLAIN. Its options may be PostgreSQL's list.
