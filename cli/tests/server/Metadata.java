@@ -1,6 +1,7 @@
 import java.math.BigDecimal;
 import java.sql.Connection;
 import java.sql.DatabaseMetaData;
+import java.sql.Date;
 import java.sql.DriverManager;
 import java.sql.PreparedStatement;
 import java.sql.ResultSet;
@@ -62,10 +63,11 @@ public final class Metadata {
         }
         connection.commit();
 
-        try (PreparedStatement select = connection.prepareStatement("SELECT code, price, \"Day\", sold FROM sale WHERE id = ?")) {
+        try (PreparedStatement select = connection.prepareStatement("SELECT code, price, \"Day\", sold FROM sale WHERE id = ? AND \"Day\" = ?")) {
             // From the fifth time on, the driver prepares it on the server and asks for binary values.
             for (int number = 0; number < 10; number++) {
                 select.setInt(1, 5 + number);
+                select.setDate(2, Date.valueOf("2024-02-29"));
                 ResultSet row = select.executeQuery();
                 equal(row.next(), true);
                 equal(List.of(row.getString(1), row.getBigDecimal(2), row.getObject(3, LocalDate.class), row.getTimestamp(4)),

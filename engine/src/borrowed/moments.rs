@@ -32,6 +32,8 @@ pub fn moment(text: &str) -> Option<Moment> {
     })?;
     let (micros, zone_micros) = match rest {
         "" => (0, 0),
+        // JDBC's driver sends a date so.
+        _ if let Some(zone) = rest.strip_prefix(' ').and_then(zone_micros) => (0, zone),
         _ => clock(rest.strip_prefix([' ', 'T'])?.trim_start())?,
     };
     Some(Moment { days: date.to_epoch_days(), micros, zone_micros })
@@ -85,10 +87,10 @@ pub fn clock(mut text: &str) -> Option<(i64, i64)> {
         (24, 0, 0, 0) => 86_400,
         _ => NaiveTime::from_hms_opt(hour, minute, second)?.num_seconds_from_midnight(),
     };
-    Some((i64::from(seconds) * 1_000_000 + fraction, zone_minutes(text)? * 60_000_000))
+    Some((i64::from(seconds) * 1_000_000 + fraction, zone_micros(text)?))
 }
 
-fn zone_minutes(mut text: &str) -> Option<i64> {
+fn zone_micros(mut text: &str) -> Option<i64> {
     if ["", "z", "utc", "gmt"].iter().any(|own| own.eq_ignore_ascii_case(text)) {
         return Some(0);
     }
@@ -97,7 +99,9 @@ fn zone_minutes(mut text: &str) -> Option<i64> {
         (both, 4) => (both / 100, both % 100),
         (hours, _) => (hours, take_field(&mut text, &[':']).unwrap_or_default().0),
     };
-    (text.is_empty() && hours < 16 && minutes < 60).then(|| sign * i64::from(hours * 60 + minutes))
+    let (seconds, _) = take_field(&mut text, &[':']).unwrap_or_default();
+    (text.is_empty() && hours < 16 && minutes < 60 && seconds < 60)
+        .then(|| sign * i64::from((hours * 60 + minutes) * 60 + seconds) * 1_000_000)
 }
 
 /// An interval in the words that Arrow reads, from one with a clock, with `ago`, with years and
