@@ -16,6 +16,7 @@ use crate::access::Authority;
 use crate::exec::FileProgress;
 use crate::monitor::{Activity, Client};
 use crate::sql::Binder;
+use crate::sql::secrets::Redacted;
 use crate::sql::statements::Reach;
 use crate::{AdapterReport, CopyInput, Error, GpuStatistics, Parameter, Result, Settings};
 
@@ -166,7 +167,7 @@ impl Connection {
     /// The types of a statement's parameters and columns. A parameter without a text is one whose
     /// value is not yet known, and if it has no type either, the statement implies one.
     pub fn describe(&mut self, sql: &str, parameters: &[Parameter]) -> Result<Description> {
-        let activity = Arc::new(Activity::new(0, self.client.clone(), ""));
+        let activity = Arc::new(Activity::new(0, self.client.clone(), Redacted::default()));
         *self.current.lock() = activity.clone();
         describe(
             &self.database,
@@ -196,8 +197,10 @@ impl Connection {
         let shared = &self.database.shared;
         let settings = self.session.lock().settings(shared.settings());
         let text = match &request {
-            Request::Sql(text, _) => text,
-            Request::Load(name, _) => &format!("CREATE TABLE {name} (from Arrow batches)"),
+            Request::Sql(text, parameters) => Redacted::of(text, parameters),
+            Request::Load(name, _) => {
+                Redacted::of(&format!("CREATE TABLE {name} (from Arrow batches)"), &[])
+            }
         };
         let mut activity = Activity::new(id, self.client.clone(), text);
         activity.slow_time = settings.slow_time;

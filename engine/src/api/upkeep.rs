@@ -134,7 +134,7 @@ fn in_background(
     }
     drop((due, snapshot));
     let (alive, ended) = blocking::channel();
-    let mut activity = Activity::new(0, Arc::default(), "");
+    let mut activity = Activity::new(0, Arc::default(), Default::default());
     activity.cancellation = cancellation;
     let job = Job::new(shared.clone(), settings, Arc::new(activity), alive);
     let done = runtime()?.block_on(async move {

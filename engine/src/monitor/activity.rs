@@ -104,9 +104,9 @@ impl Client {
 }
 
 impl Activity {
-    pub fn new(id: u64, client: Arc<Client>, sql: &str) -> Activity {
+    pub fn new(id: u64, client: Arc<Client>, text: Redacted) -> Activity {
         let (database, started_at) = (client.database.lock().clone(), Utc::now());
-        let (text, status) = (Redacted::of(sql), Mutex::new((Status::Preparing, started_at)));
+        let status = Mutex::new((Status::Preparing, started_at));
         Activity { id, client, database, text, started_at, status, ..Activity::default() }
     }
 

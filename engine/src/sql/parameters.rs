@@ -90,14 +90,15 @@ fn is_kept_as_text(tokens: &[TokenWithSpan]) -> bool {
         && matches!(words.find(|it| !is_adjective(it)), Some(VIEW | FUNCTION))
 }
 
-fn number(token: &TokenWithSpan) -> Option<usize> {
-    let Token::Placeholder(mark) = &token.token else { return None };
+pub(super) fn number(token: &Token) -> Option<usize> {
+    let Token::Placeholder(mark) = token else { return None };
     mark.strip_prefix('$')?.parse().ok()
 }
 
 /// The highest `$n`.
 pub(super) fn count(tokens: &[TokenWithSpan]) -> Result<usize> {
-    match tokens.iter().filter_map(number).max().filter(|_| !is_kept_as_text(tokens)).unwrap_or(0) {
+    let numbers = tokens.iter().filter_map(|own| number(&own.token));
+    match numbers.max().filter(|_| !is_kept_as_text(tokens)).unwrap_or(0) {
         count @ ..=MAX_PARAMETERS => Ok(count),
         _ => Err(Error::PastLimit { what: "the number of parameters", limit: MAX_PARAMETERS }),
     }
@@ -111,7 +112,7 @@ pub(super) fn fill(tokens: Vec<TokenWithSpan>, values: &[Parameter]) -> Result<V
     let (mut filled, mut bytes) = (Vec::<TokenWithSpan>::with_capacity(tokens.len()), 0);
     let mut tokens = tokens.into_iter().peekable();
     while let Some(token) = tokens.next() {
-        let Some(number) = number(&token) else {
+        let Some(number) = number(&token.token) else {
             filled.push(token);
             continue;
         };

@@ -7,6 +7,7 @@ use std::sync::{Arc, LazyLock};
 use datafusion::sql::sqlparser::tokenizer::Token;
 use regex::Regex;
 
+use super::parameters::{self, Parameter};
 use super::script::spanned_tokens;
 use crate::files::options::is_secret;
 
@@ -37,13 +38,14 @@ pub struct Redacted {
 
 /// `sql` with each password and key replaced by `'***'`.
 pub fn redacted(sql: &str) -> String {
-    hide(sql, &mut Vec::new())
+    hide(sql, &[], &mut Vec::new())
 }
 
 impl Redacted {
-    pub fn of(sql: &str) -> Redacted {
+    pub fn of(sql: &str, parameters: &[Parameter]) -> Redacted {
         let (start, mut secrets) = (&sql[..sql.floor_char_boundary(MAX_SHOWN_BYTES)], Vec::new());
-        let shown = hide(start, &mut secrets) + if start.len() < sql.len() { "..." } else { "" };
+        let shown = hide(start, parameters, &mut secrets)
+            + if start.len() < sql.len() { "..." } else { "" };
         Redacted { shown: shown.into(), secrets }
     }
 
@@ -57,7 +59,7 @@ impl Redacted {
     }
 }
 
-fn hide(sql: &str, secrets: &mut Vec<String>) -> String {
+fn hide(sql: &str, parameters: &[Parameter], secrets: &mut Vec<String>) -> String {
     if !NAME.is_match(sql) && !ROLE.is_match(sql) {
         return sql.to_owned();
     }
@@ -75,7 +77,8 @@ fn hide(sql: &str, secrets: &mut Vec<String>) -> String {
             | Token::UnicodeStringLiteral(text)
             | Token::NationalStringLiteral(text)
             | Token::Number(text, _) => Some(text),
-            _ => None,
+            other => parameters::number(other)
+                .and_then(|number| parameters.get(number.checked_sub(1)?)?.text.as_ref()),
         };
         let (is_word, lower) = (matches!(token, Token::Word(_)), written.to_lowercase());
         let is_blank = matches!(token, Token::Whitespace(_));

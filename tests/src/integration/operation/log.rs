@@ -142,6 +142,10 @@ fn passwords_and_keys_reach_neither_the_log_nor_a_report() {
     ] {
         connection.execute(sql).ok();
     }
+    for sql in ["ALTER ROLE ana $1", "SELECT * FROM read_csv('s3://b/k', aws_secret $1 $1)"] {
+        let error = connection.query_with(sql, &["hunter2".into()]).err().unwrap();
+        assert!(error.to_string().contains("hunter2"), "{error}");
+    }
     let own = "SELECT statement FROM SHOW_SERVER_STATUS() WHERE 'x' <> '' /* PASSWORD 'hunter2' */";
     assert!(!answer(&mut connection, own).contains("hunter2"));
     let counts = "SELECT count(*) FILTER (WHERE message ILIKE '%hunter2%'), count(*) FILTER (WHERE message LIKE '%***%') >= 7 FROM logs";
