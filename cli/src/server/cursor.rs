@@ -29,6 +29,10 @@ impl Cursor {
         Box::new(Cursor { schema, command, is_binary, position: 0, rows, rest: None })
     }
 
+    pub fn statement_id(&self) -> u64 {
+        self.rows.statement_id()
+    }
+
     /// Sends up to `wanted` rows, or without a `style` passes over them. Returns how many there were.
     pub fn advance(
         &mut self,

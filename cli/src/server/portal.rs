@@ -258,6 +258,11 @@ impl Session<'_> {
             };
         self.pass_notices(&rows)?;
         match rows.command() {
+            "ROLLBACK" if let Some(kept) = self.connection.savepoint_statement_id() => {
+                self.portals.retain(|_, portal| {
+                    !matches!(&portal.progress, Progress::Rows(own) if own.statement_id() > kept)
+                })
+            }
             command @ ("COMMIT" | "ROLLBACK") => self.close_portals_if_idle(command == "COMMIT"),
             "DISCARD ALL" => (self.portals, self.statements) = Default::default(),
             _ => {}

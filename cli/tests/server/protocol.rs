@@ -282,6 +282,12 @@ fn cursors_go_forward_and_last_as_long_as_they_were_declared_to() {
         ),
         ("SELECT * FROM t", "columns n:23; SELECT 0; ready I"),
         ("CLOSE r", "ERROR 34000; ready I"),
+        (
+            &format!("BEGIN; {}; SAVEPOINT s; {}", declare("early CURSOR"), declare("late CURSOR")),
+            "BEGIN; DECLARE CURSOR; SAVEPOINT; DECLARE CURSOR; ready T",
+        ),
+        ("ROLLBACK TO s; MOVE early; MOVE late", "ROLLBACK; MOVE 1; ERROR 34000; ready E"),
+        ("ROLLBACK", "ROLLBACK; ready I"),
         ("CLOSE \"Held\"; CLOSE ALL", "CLOSE CURSOR; CLOSE CURSOR ALL; ready I"),
     ];
     check(&mut serve(&[]).client(), &dialogue);

@@ -269,6 +269,12 @@ impl Connection {
         }
     }
 
+    /// The id of the statement that made the newest savepoint. After `ROLLBACK TO`, the rows of any
+    /// later statement may be ones that were rolled back.
+    pub fn savepoint_statement_id(&self) -> Option<u64> {
+        self.session.lock().savepoints.last().map(|savepoint| savepoint.statement_id)
+    }
+
     /// Does to an open transaction what a failed statement would.
     pub fn fail_transaction(&mut self) {
         self.session.lock().fail_transaction();

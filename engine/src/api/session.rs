@@ -56,6 +56,7 @@ pub(super) struct Work {
 #[derive(Clone)]
 pub(super) struct Savepoint {
     pub name: String,
+    pub statement_id: u64,
     pub work: Work,
     pub choices: Vec<Choice>,
 }

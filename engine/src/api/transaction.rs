@@ -213,6 +213,7 @@ impl Job {
             }
             Control::Savepoint(name) => session.savepoints.push(Savepoint {
                 name,
+                statement_id: self.activity.id,
                 work: work.clone(),
                 choices: session.choices.clone(),
             }),
