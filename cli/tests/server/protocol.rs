@@ -66,6 +66,7 @@ fn simple_queries_get_tags_sqlstates_and_positions() {
             "columns e:25; row é; SELECT 1; ERROR 42601 at 28; ready I",
         ),
         ("SET application_name = 'x'", "SET; application_name=x; ready I"),
+        ("SELECT SHUTDOWN_SERVER() WHERE false", "ERROR 0A000; ready I"),
         ("COMMIT", "NoticeResponse; COMMIT; ready I"),
     ];
     check(&mut serve(&[]).client(), &dialogue);
@@ -160,7 +161,7 @@ fn describing_a_statement_infers_its_parameters_and_runs_nothing() {
     let served = serve(&[]);
     let client = &mut served.client();
     client.query("CREATE TABLE t (n INT, price NUMERIC(9,2), day DATE, note TEXT, id UUID)");
-    let cases: [(&str, &[u32], &str); 14] = [
+    let cases: [(&str, &[u32], &str); _] = [
         (
             "INSERT INTO t VALUES ($1, $2, $3, $4, $5)",
             &[],
@@ -200,6 +201,9 @@ fn describing_a_statement_infers_its_parameters_and_runs_nothing() {
             "parameters [20, 20]; columns count:20",
         ),
         ("SELECT STOP_STATEMENT($1)", &[], "parameters [20]; columns stop_statement:16"),
+        ("SELECT GET_DDL($1)", &[], "parameters [25]; columns ddl:25"),
+        ("SELECT RECHUNK('public', $1)", &[], "parameters [25]; NoData"),
+        ("SELECT EXPLAIN($1)", &[], "parameters [25]; columns QUERY PLAN:25"),
         ("SELECT SHUTDOWN_SERVER()", &[], "parameters []; columns shutdown_server:16"),
         ("DROP TABLE t", &[], "parameters []; NoData"),
         ("SHOW device", &[], "parameters []; columns device:25"),

@@ -179,6 +179,11 @@ pub fn infer<T>(
     Ok((settled.into_iter().map(|own| own.data_type.unwrap_or(types::TEXT)).collect(), bound))
 }
 
+/// Whether `text` stands in for a parameter, so that the statement is only being described.
+pub(super) fn is_unbound(text: &str) -> bool {
+    imply(text, &types::TEXT).is_some()
+}
+
 /// Whether a quoted text spells a whole number, or stands in for a value that might.
 pub(super) fn may_be_whole(text: &str) -> bool {
     text.starts_with(WHOLE) || text.parse::<i64>().is_ok()

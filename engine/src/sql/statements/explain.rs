@@ -7,7 +7,7 @@ use super::reader::Reader;
 use crate::plan::{Plan, Value, types};
 use crate::profile::{Format, Profile};
 use crate::settings::ProfileKind;
-use crate::sql::{Binder, Command, syntax};
+use crate::sql::{Binder, Command, parameters, syntax};
 use crate::{Error, Result};
 
 pub struct Explain {
@@ -87,6 +87,9 @@ pub fn utility(binder: Binder, query: &ast::Query) -> Result<Option<Command>> {
     let Some((_, args)) = call else { return Ok(None) };
     let text = if let [only] = &args[..] { syntax::text_of(only) } else { None };
     let text = text.ok_or_else(|| Error::invalid("EXPLAIN takes a statement, as quoted text"))?;
+    if parameters::is_unbound(&text) {
+        return Ok(Some(Command::Query(Explain::answer(Way::Plan, Vec::new()))));
+    }
     explained(binder, &mut Reader::new(&text)?, &text, Way::Plan, Format::Text).map(Some)
 }
 

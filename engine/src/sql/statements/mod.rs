@@ -176,6 +176,12 @@ fn theirs(
                 .or(watching::intervention(binder, &query)?)
                 .or(explain::utility(binder, &query)?)
             {
+                Some(_)
+                    if let Some(select) = query.body.as_select()
+                        && (select.selection.is_some() || select.having.is_some()) =>
+                {
+                    Err(Error::unsupported("a condition on the call of this utility"))
+                }
                 Some(command) => {
                     binder.activity.reliance.on_the_moment();
                     Ok(command)

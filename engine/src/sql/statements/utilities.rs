@@ -9,7 +9,7 @@ use penstock_storage::{Change, DefinitionKind, Shape};
 use super::schemas;
 use super::written::table_ddl;
 use crate::plan::{Plan, TableRef, Value, types};
-use crate::sql::{Binder, Command, definitions, foreign, syntax};
+use crate::sql::{Binder, Command, definitions, foreign, parameters, syntax};
 use crate::table::Chore;
 use crate::{Error, Result};
 
@@ -73,7 +73,10 @@ pub fn bind(binder: Binder, query: &ast::Query) -> Result<Option<Command>> {
     let upkeep = |schema, table, chore| {
         Ok::<_, Error>(Command::Upkeep(binder.stored_table(&within(schema, table))?.id, chore))
     };
+    let is_unbound = args.iter().any(|arg| parameters::is_unbound(arg));
     Ok(Some(match (name.as_str(), &args[..]) {
+        _ if is_unbound && name.ends_with("_ddl") => ddl(""),
+        _ if is_unbound && !name.starts_with("is_") => Command::Change(Vec::new()),
         ("get_ddl", [table]) => {
             let table = written(table)?;
             match foreign::find(binder, &table)? {
