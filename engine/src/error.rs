@@ -99,6 +99,8 @@ pub enum Error {
     Cancelled,
     #[error("the statement was stopped by role \"{role}\", with STOP_STATEMENT")]
     Stopped { role: String },
+    #[error("the connection was ended by role \"{role}\", with pg_terminate_backend")]
+    Terminated { role: String },
     #[error("the statement was cancelled, since it had reached {setting}")]
     TimedOut { setting: &'static str },
     #[error("the statement waited for another past statementLockTimeout or lock_timeout")]

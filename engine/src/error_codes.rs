@@ -70,7 +70,7 @@ impl Error {
             Error::SpoolLimit { .. } => "53400",
             Error::SpoolWrite { .. } => "53100",
             Error::Cancelled | Error::Stopped { .. } | Error::TimedOut { .. } => "57014",
-            Error::ShuttingDown => "57P01",
+            Error::ShuttingDown | Error::Terminated { .. } => "57P01",
             Error::Storage(stored) => of_storage(stored),
             Error::Gpu(GpuError::OverBudget { .. } | GpuError::OutOfMemory { .. }) => "53200",
             Error::Gpu(_) => "58000",

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::FutureExt;
 use futures::executor::block_on;
 use penstock::{Connection, MAX_STATEMENT_BYTES, Script, TransactionState};
 use pgwire::messages::PgWireFrontendMessage as Front;
@@ -46,6 +47,7 @@ pub(super) fn start(proved: Proved, shared: Arc<Shared>, alive: Alive) {
     let (inbox, reading) = Inbox::new(reader, unread);
     tokio::spawn(watch(reading, gone.clone(), activity.clone()));
     let (mut outbox, gone) = (Outbox::new(writer, gone.clone()), gone.drop_guard());
+    let runtime = tokio::runtime::Handle::current();
     let serve = move || {
         let serve = || {
             let connection = shared.database.log_in(login.clone())?;
@@ -58,7 +60,11 @@ pub(super) fn start(proved: Proved, shared: Arc<Shared>, alive: Alive) {
             let _seat =
                 seat.inspect_err(|full| shared.database.refuse_login(&login, &full.message))?;
             outbox.push(BackendKeyData::new(id, SecretKey::Bytes(secret)))?;
-            Session::new(connection, inbox, &mut outbox, activity).serve(gone.token())
+            let (ended, token) = (connection.ended().shared(), gone.token().clone());
+            let hang_up = ended.clone().map(move |_| token.cancel());
+            runtime.spawn(gone.token().clone().run_until_cancelled_owned(hang_up));
+            let served = Session::new(connection, inbox, &mut outbox, activity).serve(gone.token());
+            served.map_err(|failure| ended.now_or_never().map_or(failure, Failure::from))
         };
         if let Err(mut failure) = serve() {
             if shared.closing.is_cancelled() {

@@ -129,3 +129,27 @@ fn a_plain_shutdown_stops_statements() {
     assert!(served.wait().success());
     assert_eq!(busy.answer().unwrap_err().code, "57P01");
 }
+
+#[test]
+fn a_forgotten_transaction_is_found_and_ended_as_in_postgresql() {
+    let served = serve(&[]);
+    let admin = &mut served.client();
+    admin.query("CREATE USER ana PASSWORD 'pw'");
+    let connect = || penstock_tests::server::Client::connect(served.port, "ana", "pw").unwrap();
+    let (mut idle, mut busy) = (connect(), connect());
+    idle.query("SET application_name = 'forgetful'; BEGIN");
+    assert_eq!(busy.value("SELECT count(*) FROM pg_stat_activity"), "2");
+    busy.send_query("SELECT sum(i % 7) FROM generate_series(1, 1000000000000000) AS g(i)");
+    let mut act = |function: &str, condition: &str| {
+        let sql = format!("SELECT pid FROM pg_stat_activity WHERE usename = 'ana' AND {condition}");
+        let pid = wait_for("the connection", || admin.query(&sql).pop()).remove(0);
+        assert_eq!(admin.value(&format!("SELECT pg_catalog.{function}({pid})")), "t");
+    };
+    act("pg_cancel_backend", "state = 'active' AND query LIKE '%generate_series%'");
+    assert!(busy.transcript().ends_with("ERROR 57014; ready I"));
+    act("pg_terminate_backend", "state = 'idle in transaction' AND application_name = 'forgetful'");
+    assert!(idle.transcript().starts_with("FATAL 57P01"));
+    admin.query("DROP ROLE ana");
+    assert!(busy.transcript().starts_with("FATAL 42501"));
+    assert_eq!(admin.value("SELECT pg_terminate_backend(12345)"), "f");
+}

@@ -184,6 +184,13 @@ pub fn role_definition(role: &str) -> DefinitionName {
     unowned(DefinitionKind::Role, role.to_owned())
 }
 
+pub fn dropped_role(change: &Change) -> Option<String> {
+    match change {
+        Change::Undefine { name } if name.kind == DefinitionKind::Role => Some(name.name.clone()),
+        _ => None,
+    }
+}
+
 pub fn is_built_in(role: &str) -> bool {
     [SUPERUSER, MONITOR, EVERYONE].contains(&role)
 }

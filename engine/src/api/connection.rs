@@ -42,8 +42,9 @@ pub struct Connection {
 type Current = Arc<Mutex<Arc<Activity>>>;
 
 /// Whether BEGIN has started a transaction that has not ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum TransactionState {
+    #[default]
     Idle,
     Open,
     /// Nothing runs until `ROLLBACK`.
@@ -97,8 +98,10 @@ impl Connection {
         session: Session,
     ) -> Connection {
         let settings = session.settings(database.shared.settings());
+        let client = database.shared.monitor.connect(user, address, &settings.database);
+        client.application.lock().clone_from(&settings.application_name);
         Connection {
-            client: database.shared.monitor.connect(user, address, &settings.database),
+            client,
             session: Arc::new(session.into()),
             database,
             settings,
@@ -223,6 +226,7 @@ impl Connection {
     }
 
     fn follow_session(&mut self) {
+        *self.client.transaction.lock() = self.transaction_state();
         let session = &mut *self.session.lock();
         if matches!(session.state, State::Idle) {
             session.end_transaction();
@@ -230,6 +234,7 @@ impl Connection {
         }
         self.settings = session.settings(self.database.shared.settings());
         self.client.database.lock().clone_from(&self.settings.database);
+        self.client.application.lock().clone_from(&self.settings.application_name);
     }
 
     /// Without it, a statement outside any transaction begins an implicit one, as those of one
@@ -278,6 +283,17 @@ impl Connection {
     /// Does to an open transaction what a failed statement would.
     pub fn fail_transaction(&mut self) {
         self.session.lock().fail_transaction();
+        *self.client.transaction.lock() = self.transaction_state();
+    }
+
+    /// Waits until its role is dropped or `pg_terminate_backend` names it, and says which. From
+    /// then on it runs nothing, and should be dropped.
+    pub fn ended(&self) -> impl Future<Output = Error> + Send + use<> {
+        let ending = self.client.ending.clone();
+        async move {
+            ending.cancelled().await;
+            ending.reason().map_or(Error::Cancelled, |(reason, _)| reason)
+        }
     }
 
     /// As `SHOW_CONNECTIONS` and the log have it.

@@ -236,11 +236,14 @@ impl Job {
             }
             Command::Intervene(intervention, answer) => {
                 outcome.rows = Some(self.query(answer, &view)?);
+                let role = || self.activity.client.user.clone();
                 match intervention {
-                    Intervention::Stop(Some(other)) => other
-                        .cancellation
-                        .cancel_for(Error::Stopped { role: self.activity.client.user.clone() }),
-                    Intervention::Stop(None) => {}
+                    Intervention::Stop(others) => others.iter().for_each(|other| {
+                        other.cancellation.cancel_for(Error::Stopped { role: role() })
+                    }),
+                    Intervention::End(client) => {
+                        self.shared.monitor.end(&client, Error::Terminated { role: role() })
+                    }
                     Intervention::Shutdown(grace) => {
                         _ = self
                             .shared

@@ -51,6 +51,7 @@ pub(super) struct Work {
     pub is_read_only: bool,
     /// Keeps upkeep from moving the rows that the transaction may want to change.
     pub hold: Option<Arc<OwnedRwLockReadGuard<()>>>,
+    pub dropped_roles: Vec<String>,
 }
 
 #[derive(Clone)]

@@ -9,7 +9,7 @@ use super::job::{Job, Outcome};
 use super::reuse::{Kept, Key, MAX_PLAN_BYTES, Occasion};
 use super::run::Request;
 use super::session::{Savepoint, Session, State, Work};
-use crate::access::{self, Authority};
+use crate::access;
 use crate::plan::Op;
 use crate::sql::statements::{Control, Reach};
 use crate::sql::{Binder, Command};
@@ -20,6 +20,10 @@ enum Ending {
     StaysOpen,
     Commits,
     RollsBack,
+}
+
+fn dropped(role: &str) -> Error {
+    Error::Denied { role: role.to_owned(), lack: "has been dropped".to_owned() }
 }
 
 impl Job {
@@ -68,7 +72,12 @@ impl Job {
                 self.control(control, &mut work, &mut session.lock(), &mut ending)?;
                 Outcome::default()
             }
-            command => self.admit_and_execute(command, &request, &mut work).await?,
+            command => {
+                if let Command::Administer(changes) = &command {
+                    work.dropped_roles.extend(changes.iter().filter_map(access::dropped_role));
+                }
+                self.admit_and_execute(command, &request, &mut work).await?
+            }
         };
         match ending {
             Ending::StaysOpen => session.lock().state = State::Open(work),
@@ -76,6 +85,7 @@ impl Job {
             Ending::Commits => {
                 session.lock().state = State::Idle;
                 self.commit(&work.transaction).await?;
+                self.end_connections_of(&work.dropped_roles);
                 let kept = work.transaction.temporary_tables();
                 let dropped =
                     temporary.iter().filter(|old| kept.iter().all(|table| table.id != old.id));
@@ -92,13 +102,31 @@ impl Job {
         Ok(outcome)
     }
 
+    /// A later role of the same name must not inherit them.
+    fn end_connections_of(&self, roles: &[String]) {
+        let monitor = &self.shared.monitor;
+        for role in roles {
+            for client in monitor.clients().iter().filter(|client| client.user == *role) {
+                monitor.end(client, dropped(role));
+            }
+        }
+    }
+
     pub fn begin(&self, temporary: &[Arc<penstock_storage::Table>]) -> Result<Work> {
         let transaction = self.store().begin(temporary)?;
-        Ok(Work { transaction, is_read_only: self.settings.is_read_only, hold: None })
+        Ok(Work {
+            transaction,
+            is_read_only: self.settings.is_read_only,
+            hold: None,
+            dropped_roles: Vec::new(),
+        })
     }
 
     /// Changes nothing, whatever the statement is.
     pub fn bind(&mut self, request: &Request, work: &Work, samples_all: bool) -> Result<Command> {
+        if let Some((reason, _)) = self.activity.client.ending.reason() {
+            return Err(reason);
+        }
         (self.base, self.newest) = (work.transaction.base().clone(), self.store().snapshot());
         if let Some(kept) =
             self.constant_plan.clone().or_else(|| self.find_plan(request, &work.transaction))
@@ -109,9 +137,7 @@ impl Job {
         }
         let binder = Binder { samples_all, ..self.binder(work.transaction.view()) };
         if !access::exists(&self.newest, binder.user()) {
-            return Err(
-                Authority::new(binder.user(), &self.newest).denial("has been dropped".to_owned())
-            );
+            return Err(dropped(binder.user()));
         }
         self.activity.planning(|| match request {
             Request::Sql(text, parameters) => Binder { parameters, ..binder }.bind(text),

@@ -16,7 +16,7 @@ use crate::settings::ProfileKind;
 use crate::sql::fingerprint::Fingerprint;
 use crate::sql::reliance::Reliance;
 use crate::sql::secrets::Redacted;
-use crate::{Error, Result};
+use crate::{Error, Result, TransactionState};
 
 #[derive(Default)]
 pub struct Client {
@@ -26,6 +26,11 @@ pub struct Client {
     pub address: Option<IpAddr>,
     pub connected_at: DateTime<Utc>,
     pub database: Mutex<String>,
+    pub application: Mutex<String>,
+    /// As of the end of its last statement.
+    pub transaction: Mutex<TransactionState>,
+    /// Set once it is to run nothing more.
+    pub ending: Cancellation,
     /// Of its running statement or its open transaction.
     pub claims: Mutex<Vec<Claim>>,
     /// The statement that `SHOW PROFILE` shows.

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use super::log::{Event, Log};
 use super::plan_cache::PlanCache;
 use super::{Activity, Client};
+use crate::Error;
 use crate::profile::slow::SlowProfiles;
 
 const KEPT_FINISHED: usize = 1000;
@@ -65,6 +66,14 @@ impl Monitor {
         }
     }
 
+    /// Stops its statements, and any that it goes on to send.
+    pub fn end(&self, client: &Client, reason: Error) {
+        client.ending.cancel_for(reason.clone());
+        for activity in self.running_of(client) {
+            activity.cancellation.cancel_for(reason.clone());
+        }
+    }
+
     pub fn start(&self, activity: &Arc<Activity>) {
         self.statements.lock().running.insert(activity.id, activity.clone());
         self.log_start(activity);
@@ -90,6 +99,14 @@ impl Monitor {
     /// Oldest first.
     pub fn running(&self) -> Vec<Arc<Activity>> {
         self.statements.lock().running.values().cloned().collect()
+    }
+
+    pub fn running_of(&self, client: &Client) -> Vec<Arc<Activity>> {
+        self.running().into_iter().filter(|activity| activity.client.id == client.id).collect()
+    }
+
+    pub fn find_client(&self, id: u32) -> Option<Arc<Client>> {
+        self.clients.lock().get(&id).cloned()
     }
 
     pub fn find_running(&self, id: u64) -> Option<Arc<Activity>> {

@@ -9,6 +9,7 @@ use datafusion::arrow::datatypes::DataType::{Float64, Int32, Int64};
 use super::log::SERVICE;
 use super::node_info::{Column, int, text};
 use super::{Activity, Claim, Client, Monitor, Report, Status};
+use crate::TransactionState;
 use crate::plan::Value;
 use crate::plan::types::{TEXT, TIMESTAMP};
 
@@ -132,7 +133,39 @@ pub fn process_list(processes: Vec<Process>) -> Report {
     Report::of(&columns, processes)
 }
 
-pub fn locks(mut processes: Vec<Process>) -> Report {
+/// The rows of `pg_stat_activity`.
+pub fn backends(processes: Vec<Process>) -> Vec<Vec<Value>> {
+    let row = |it: Process| {
+        let state = match (&it.statement, *it.client.transaction.lock()) {
+            (Some(_), _) => "active",
+            (None, TransactionState::Idle) => "idle",
+            (None, TransactionState::Open) => "idle in transaction",
+            (None, TransactionState::Failed) => "idle in transaction (aborted)",
+        };
+        vec![
+            text(&it.client.database.lock()),
+            int(it.client.id.into()),
+            text(&it.client.user),
+            text(&it.client.application.lock()),
+            it.client_address(),
+            second(it.client.connected_at),
+            it.of_statement(|own| second(own.started_at)),
+            text(state),
+            it.text(),
+        ]
+    };
+    newest_of_each(processes).into_iter().map(row).collect()
+}
+
+/// One for each connection, with its newest statement.
+fn newest_of_each(mut processes: Vec<Process>) -> Vec<Process> {
+    processes.reverse();
+    processes.dedup_by_key(|process| process.client.id);
+    processes.reverse();
+    processes
+}
+
+pub fn locks(processes: Vec<Process>) -> Report {
     let columns: [Column<(&Process, Claim)>; _] = [
         ("stmt_id", Int64, |(_, claim)| int(claim.statement_id)),
         ("stmt_string", TEXT, |(_, claim)| text(&claim.statement)),
@@ -151,9 +184,8 @@ pub fn locks(mut processes: Vec<Process>) -> Report {
         ("is_snapshot_active", Int32, |_| int(1)),
     ];
     // Of a connection's statements, only the newest can be writing.
-    processes.reverse();
-    processes.dedup_by_key(|process| process.client.id);
-    let claims = processes.iter().rev().flat_map(|process| {
+    let processes = newest_of_each(processes);
+    let claims = processes.iter().flat_map(|process| {
         process.client.claims.lock().clone().into_iter().map(move |claim| (process, claim))
     });
     Report::of(&columns, claims)

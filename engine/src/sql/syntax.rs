@@ -153,7 +153,11 @@ pub fn lone_call(select: &ast::Select) -> Option<(String, Vec<Expr>)> {
                 | ExprWithAlias { expr: Expr::Function(call), .. },
             ],
             [],
-        ) => Some((name_of(call)?, arguments(&mut call.clone()).into_iter().map(take).collect())),
+        ) => {
+            let mut call = call.clone();
+            super::postgres::unqualify(&mut call.name);
+            Some((name_of(&call)?, arguments(&mut call).into_iter().map(take).collect()))
+        }
         _ => None,
     }
 }

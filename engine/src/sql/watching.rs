@@ -10,7 +10,7 @@ use datafusion::sql::sqlparser::ast;
 use super::{Binder, Command, convert, syntax};
 use crate::monitor::node_info::{self, Column, int, text};
 use crate::monitor::status::{self, Process};
-use crate::monitor::{Activity, Report, plan_cache};
+use crate::monitor::{Activity, Client, Report, plan_cache};
 use crate::plan::{Plan, Value, types};
 use crate::profile::Profile;
 use crate::profile::advice::{self, Finding};
@@ -27,12 +27,16 @@ pub const REPORTS: [&str; 6] = [
     "show_version",
 ];
 
+/// The utilities here that act.
+pub const INTERVENTIONS: [&str; 4] =
+    ["stop_statement", "pg_cancel_backend", "pg_terminate_backend", "shutdown_server"];
+
 const DEFAULT_GRACE_MINUTES: f64 = 5.0;
 
 /// What a statement does to others.
 pub enum Intervention {
-    /// `None` if it is not running.
-    Stop(Option<Arc<Activity>>),
+    Stop(Vec<Arc<Activity>>),
+    End(Arc<Client>),
     /// With how long running statements may go on.
     Shutdown(Duration),
 }
@@ -51,7 +55,7 @@ impl Binder<'_> {
         profile.map(|it| self.authority.require_watching(&it.user).map(|()| it)).transpose()
     }
 
-    fn processes(self) -> Vec<Process> {
+    pub(super) fn processes(self) -> Vec<Process> {
         self.note_watching();
         status::processes(self.monitor, |client| self.authority.watches(&client.user))
     }
@@ -144,7 +148,7 @@ fn slow_report(profiles: impl Iterator<Item = Profile>) -> Report {
     Report::of(&columns, profiles)
 }
 
-/// The command of `SELECT STOP_STATEMENT(...)` or `SHUTDOWN_SERVER`, if that is what `query` is.
+/// The command of one of [`INTERVENTIONS`], if that is what `query` is.
 pub fn intervention(binder: Binder, query: &ast::Query) -> Result<Option<Command>> {
     let Some((name, args)) = query.body.as_select().and_then(syntax::lone_call) else {
         return Ok(None);
@@ -154,15 +158,27 @@ pub fn intervention(binder: Binder, query: &ast::Query) -> Result<Option<Command
             args.get(position).map(|written| convert::argument_value(binder, written, &data_type));
         value.unwrap_or(Ok(Value::Null))
     };
+    let id =
+        || Ok::<_, Error>(if let Value::Int(id) = argument(0, DataType::Int64)? { id } else { -1 });
+    let require_control = |client: &Client| match client.user == binder.user() {
+        true => Ok(()),
+        false => binder.authority.require_superuser("stop another role's statement"),
+    };
     let (intervention, has_effect) = match (name.as_str(), args.len()) {
         ("stop_statement", 1) => {
-            let id = if let Value::Int(id) = argument(0, DataType::Int64)? { id } else { -1 };
-            let found = id.try_into().ok().and_then(|id| binder.monitor.find_running(id));
-            if found.as_ref().is_some_and(|it| it.client.user != binder.user()) {
-                binder.authority.require_superuser("stop another role's statement")?;
-            }
+            let found = id()?.try_into().ok().and_then(|id| binder.monitor.find_running(id));
+            found.iter().try_for_each(|it| require_control(&it.client))?;
             let is_running = found.is_some();
-            (Intervention::Stop(found), is_running)
+            (Intervention::Stop(Vec::from_iter(found)), is_running)
+        }
+        ("pg_cancel_backend" | "pg_terminate_backend", 1) => {
+            let found = id()?.try_into().ok().and_then(|id| binder.monitor.find_client(id));
+            found.iter().try_for_each(|client| require_control(client))?;
+            match found {
+                Some(client) if name == "pg_terminate_backend" => (Intervention::End(client), true),
+                Some(client) => (Intervention::Stop(binder.monitor.running_of(&client)), true),
+                None => (Intervention::Stop(Vec::new()), false),
+            }
         }
         ("stop_statement", _) => {
             return Err(Error::invalid("STOP_STATEMENT takes a statement's id"));

@@ -3,6 +3,7 @@
 use super::objects::Objects;
 use super::rows::*;
 use super::table::{Rows, Table};
+use crate::monitor::status;
 
 const fn table(
     oid: u32,
@@ -14,7 +15,7 @@ const fn table(
 }
 
 #[rustfmt::skip]
-pub static TABLES: [Table; 41] = [
+pub static TABLES: [Table; 42] = [
     table(1259, "pg_class", classes,
         "oid:oid relname:name relnamespace:oid reltype:oid=0 reloftype:oid=0 relowner:oid relam:oid relfilenode:oid=0
          reltablespace:oid=0 relpages:int4 reltuples:float4 relallvisible:int4=0 reltoastrelid:oid=0 relhasindex:bool
@@ -68,6 +69,9 @@ pub static TABLES: [Table; 41] = [
     table(2612, "pg_language", languages, "oid:oid lanname:name lanowner:oid=10 lanispl:bool=f lanpltrusted:bool=t"),
     table(1213, "pg_tablespace", tablespaces, "oid:oid spcname:name spcowner:oid=10 spcacl:_text? spcoptions:_text?"),
     table(12104, "pg_settings", settings, "name:text setting:text unit:text? short_desc:text source:text boot_val:text"),
+    table(12222, "pg_stat_activity", |all| Ok(status::backends(all.binder.processes())),
+        "datname:name pid:int4 usename:name application_name:text client_addr:text backend_start:timestamptz xact_start:timestamptz?
+         query_start:timestamptz wait_event_type:text? wait_event:text? state:text query:text"),
     table(12033, "pg_tables", tables,
         "schemaname:name tablename:name tableowner:name tablespace:name? hasindexes:bool hasrules:bool=f hastriggers:bool=f rowsecurity:bool=f"),
     table(12028, "pg_views", views, "schemaname:name viewname:name viewowner:name definition:text"),

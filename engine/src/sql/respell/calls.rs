@@ -10,6 +10,7 @@ use crate::sql::intrinsics::ANY_AVERAGE;
 use crate::sql::semantics::calendar::Unit;
 use crate::sql::statements::schemas::split;
 use crate::sql::syntax::{arguments, call, cast, labelled, name_of, number, take, text, timestamp};
+use crate::sql::watching::INTERVENTIONS;
 use crate::sql::{Binder, definitions, names, postgres};
 use crate::{Error, Result, VERSION};
 
@@ -72,6 +73,11 @@ pub fn respelled(binder: Binder, function: &mut ast::Function) -> Result<Option<
     }
     if ["pg_backend_pid", "connection_id", "last_statement_id"].contains(&name.as_str()) {
         binder.activity.reliance.on_the_moment();
+    }
+    if INTERVENTIONS.contains(&name.as_str()) {
+        return Err(Error::invalid(format!(
+            "{name} is a statement of its own: write SELECT {name}(...), with constants and no FROM"
+        )));
     }
     if name == "make_interval" {
         return interval_fields(function).map(|fields| Some(call(&name, fields)));

@@ -144,8 +144,7 @@ pub fn show_profile(binder: Binder, reader: &mut Reader) -> Result<Command> {
         }
         (_, id) => {
             let id = id.unwrap_or(binder.activity.client.id.into());
-            let client =
-                binder.monitor.clients().into_iter().find(|client| u64::from(client.id) == id);
+            let client = id.try_into().ok().and_then(|id| binder.monitor.find_client(id));
             let client =
                 client.ok_or_else(|| Error::invalid(format!("process {id} does not exist")))?;
             binder.authority.require_watching(&client.user)?;

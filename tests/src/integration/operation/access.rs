@@ -108,6 +108,8 @@ fn only_a_superuser_reaches_files_roles_and_the_servers_settings() {
         "SELECT CHECK_DATABASE()",
         "SELECT DUMP_DATABASE_DDL()",
         "SELECT SHUTDOWN_SERVER()",
+        "SELECT pg_cancel_backend(1)",
+        "SELECT pg_terminate_backend(1)",
         "SET spoolMemoryGB = 1",
         "SET gpuMemoryGB = 1",
         "SET nodeInfoLoggingSec = 0",
@@ -207,6 +209,9 @@ fn a_view_has_its_owners_rights_and_no_more() {
     run(&mut admin, "REASSIGN OWNED BY ana TO staff; DROP ROLE ana");
     refused(&mut cy, "SELECT * FROM moved.v");
     refused(&mut ana, "SELECT 1");
+    run(&mut admin, "CREATE USER ana; BEGIN; DROP ROLE cy; CREATE USER cy; COMMIT");
+    refused(&mut ana, "SELECT 1");
+    refused(&mut cy, "SELECT 1");
 }
 
 #[test]
