@@ -90,6 +90,11 @@ pub fn bind(binder: Binder, reader: &mut Reader, start: &str) -> Result<Command>
                 Some("GLOBAL") => Reach::Database,
                 _ => Reach::Session,
             };
+            if reader.sees("ROLE") || reader.sees("AUTHORIZATION") {
+                return Err(Error::unsupported(
+                    "changing a connection's role (log in as the other)",
+                ));
+            }
             let name = setting_name(reader)?;
             let value = if start.ends_with("RESET") { None } else { value(reader, &name)? };
             assigned(reach, &name, value)?

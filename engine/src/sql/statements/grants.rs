@@ -1,4 +1,4 @@
-//! GRANT and REVOKE.
+//! GRANT, REVOKE and OWNER TO.
 
 use penstock_storage::{Change, DefinitionKind};
 
@@ -56,12 +56,46 @@ pub fn bind(binder: Binder, reader: &mut Reader, is_given: bool) -> Result<Comma
         }
         changes.extend(access::requirement(&role));
     }
-    changes.extend(granted.into_iter().filter_map(|(object, _)| match object {
-        Object::Defined(name) => Some(Change::Require { name }),
-        Object::Role(group) => access::requirement(&group),
-        _ => None,
-    }));
+    changes.extend(granted.iter().filter_map(|(object, _)| presence(object)));
     Ok(Command::Administer(changes))
+}
+
+/// Whether `ALTER ... OWNER TO` comes next. A column of that name may be renamed, too.
+pub fn sees_handover(reader: &mut Reader) -> bool {
+    let (first, is_alter) = (reader.position(), reader.sees("ALTER"));
+    while is_alter && !reader.sees("OWNER TO") && !reader.sees("RENAME") && reader.skip() {}
+    let is_handover = is_alter && reader.sees("OWNER TO");
+    reader.rewind_to(first);
+    is_handover
+}
+
+/// It takes a superuser, since a view reads with its owner's rights.
+pub fn hand_over(binder: Binder, reader: &mut Reader) -> Result<Command> {
+    binder.authority.require_superuser("change an owner")?;
+    reader.expect("ALTER")?;
+    let (objects, ()) = (objects(binder, reader)?, reader.expect("OWNER TO")?);
+    let (role, ()) = (roles::known(binder, reader)?, reader.end()?);
+    if role == EVERYONE {
+        return Err(Error::invalid("PUBLIC cannot own anything"));
+    }
+    let mut changes = Vec::from_iter(access::requirement(&role));
+    for object in objects {
+        let owning = access::grants_on(binder.snapshot, &object).filter(|it| it.1 == Right::Own);
+        changes.extend(owning.map(|grant| grant.take()));
+        changes.extend(presence(&object));
+        let grant = Grant(object, Right::Own, role.clone());
+        changes.extend((role != access::SUPERUSER).then(|| grant.give()));
+    }
+    Ok(Command::Administer(changes))
+}
+
+/// What keeps an object from being dropped while a right on it is given.
+fn presence(object: &Object) -> Option<Change> {
+    match object {
+        Object::Defined(name) => Some(Change::Require { name: name.clone() }),
+        Object::Role(group) => access::requirement(group),
+        _ => None,
+    }
 }
 
 fn groups(binder: Binder, reader: &mut Reader) -> Result<Vec<(Object, Right)>> {

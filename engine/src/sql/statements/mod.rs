@@ -78,6 +78,9 @@ fn ours(binder: Binder, reader: &mut Reader) -> Result<Option<Command>> {
     if let Some(start) = reader.eat_any(&control::STARTS) {
         return control::bind(binder, reader, start).map(Some);
     }
+    if grants::sees_handover(reader) {
+        return grants::hand_over(binder, reader).map(Some);
+    }
     let first = reader.position();
     let starts = [
         "CREATE ROLE",

@@ -111,11 +111,13 @@ impl Options {
         reader.eat("WITH");
         let words =
             ["LOGIN", "NOLOGIN", "SUPERUSER", "NOSUPERUSER", "PASSWORD", "ENCRYPTED PASSWORD"];
-        while let Some(word) = reader.eat_any(&words) {
+        // True of every role but a superuser, and written out by PostgreSQL's tools.
+        let truths = ["INHERIT", "NOCREATEDB", "NOCREATEROLE", "NOREPLICATION", "NOBYPASSRLS"];
+        while let Some(word) = reader.eat_any(&words).or_else(|| reader.eat_any(&truths)) {
             let right = if word.ends_with("LOGIN") { Right::Login } else { Right::Superuser };
             if word.ends_with("PASSWORD") {
                 options.password = Some(read_password(reader)?);
-            } else {
+            } else if words.contains(&word) {
                 options.attributes.retain(|(earlier, _)| *earlier != right);
                 options.attributes.push((right, !word.starts_with("NO")));
             }

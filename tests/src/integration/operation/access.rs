@@ -329,3 +329,18 @@ fn roles_last_and_passwords_are_kept_only_as_verifiers() {
         "42501"
     );
 }
+
+#[test]
+fn a_superuser_hands_an_object_to_another_owner() {
+    let Firm { mut admin, mut ana, files: _files, .. } = firm();
+    run(&mut admin, "ALTER ROLE ana NOCREATEDB INHERIT; ALTER VIEW total OWNER TO ana");
+    refused(&mut ana, "SELECT * FROM total");
+    refused(&mut ana, "ALTER VIEW total OWNER TO penstock");
+    run(&mut admin, "ALTER TABLE pay OWNER TO ana; ALTER TABLE pay OWNER TO ana");
+    assert_eq!(answer(&mut ana, "SELECT * FROM total"), "7");
+    run(&mut ana, "ALTER TABLE pay RENAME name TO owner; ALTER TABLE pay RENAME owner TO name");
+    run(&mut admin, "ALTER TABLE pay OWNER TO penstock; ALTER SCHEMA inner_room OWNER TO ana");
+    refused(&mut ana, "SELECT * FROM pay");
+    run(&mut ana, "DROP SCHEMA inner_room CASCADE");
+    assert_eq!(failure(&mut ana, "SET ROLE cy").sqlstate(), "0A000");
+}
