@@ -22,27 +22,66 @@ use super::portal::{Describes, Portal, Prepared, Progress};
 use super::session::Session;
 
 /// A syntax error, an unknown table and an unknown column, which no parameter's value can mend.
-const CERTAIN_ERRORS: [&str; 3] = ["42601", "42P01", "42703"];
+const CERTAIN_ERRORS: [&str; 3] = [code::SYNTAX_ERROR, "42P01", "42703"];
+
+fn check_count(given: usize, wanted: usize, code: &'static str) -> Result<()> {
+    let message = || format!("the statement takes {wanted} parameters, and {given} are bound");
+    if given == wanted { Ok(()) } else { Err(Failure::new(code, message())) }
+}
 
 impl Session<'_> {
     pub fn parse(&mut self, parse: Parse) -> Result<()> {
         let name = parse.name.unwrap_or_default();
         if name.is_empty() {
             self.statements.remove("");
-        } else if self.statements.contains_key(&name) {
+        }
+        let is_used =
+            self.inbox.next_is(|next| matches!(next, Front::Bind(_) | Front::Describe(_)));
+        self.keep(name, Prepared::new(parse.query, parse.type_oids)?, !is_used)?;
+        self.outbox.push(ParseComplete::new())
+    }
+
+    /// `checks` has it bound now, for the errors that it is certain to give.
+    pub fn keep(&mut self, name: String, statement: Prepared, checks: bool) -> Result<()> {
+        if self.statements.contains_key(&name) {
             let message = format!("prepared statement \"{name}\" already exists");
             return Err(Failure::new(code::DUPLICATE_PREPARED_STATEMENT, message));
         }
-        let statement = Prepared::new(parse.query, parse.type_oids)?;
         if statement.kind == StatementKind::Ordinary
-            && !self.inbox.next_is(|next| matches!(next, Front::Bind(_) | Front::Describe(_)))
+            && checks
             && let Err(failure) = self.description(&statement)
             && CERTAIN_ERRORS.contains(&failure.code)
         {
             return Err(failure);
         }
         self.statements.insert(name, Rc::new(statement));
-        self.outbox.push(ParseComplete::new())
+        Ok(())
+    }
+
+    /// The statement that an EXECUTE names. Another EXECUTE could lead back to the first.
+    fn executed(&self, name: &str) -> Result<Rc<Prepared>> {
+        Some(self.statement(name)?).filter(|own| own.kind == StatementKind::Ordinary).ok_or_else(
+            || {
+                Failure::new(
+                    code::FEATURE_NOT_SUPPORTED,
+                    "EXECUTE cannot run this kind of statement",
+                )
+            },
+        )
+    }
+
+    /// Gives the portal of an EXECUTE the statement that it names, and that one's values.
+    pub fn resolve(&mut self, portal: &mut Portal, name: &str) -> Result<()> {
+        let (statement, sql) = (self.executed(name)?, &portal.statement.sql);
+        let canceller = self.connection.canceller();
+        let values =
+            self.activity.during(canceller, || self.connection.arguments(sql, &portal.parameters));
+        let (values, oids) = (values?, statement.parameter_oids.borrow().clone());
+        check_count(values.len(), oids.len(), code::SYNTAX_ERROR)?;
+        let parameter = |(text, oid)| Parameter { text, data_type: data_type(oid) };
+        portal.parameters = values.into_iter().zip(oids).map(parameter).collect();
+        portal.statement = statement;
+        Ok(())
     }
 
     pub fn statement(&self, name: &str) -> Result<Rc<Prepared>> {
@@ -54,11 +93,8 @@ impl Session<'_> {
 
     pub fn bind(&mut self, bind: Bind) -> Result<()> {
         let statement = self.statement(&bind.statement_name.unwrap_or_default())?;
-        let (given, wanted) = (bind.parameters.len(), statement.parameter_oids.borrow().len());
-        if given != wanted {
-            let message = format!("the statement takes {wanted} parameters, and {given} are bound");
-            return Err(Failure::new(code::PROTOCOL_VIOLATION, message));
-        }
+        let given = bind.parameters.len();
+        check_count(given, statement.parameter_oids.borrow().len(), code::PROTOCOL_VIOLATION)?;
         let formats = Formats::new(&bind.parameter_format_codes)?.for_count(given)?;
         // Binary bytes mean nothing without a type.
         let is_unreadable = |at: usize| {
@@ -157,6 +193,11 @@ impl Session<'_> {
             StatementKind::Declare { query_start, .. } => statement.sql.split_at(*query_start),
             StatementKind::Fetch { cursor, .. } => {
                 let columns = self.cursor(cursor).ok().map(|cursor| cursor.schema.clone());
+                return Ok(Description { columns, ..Description::default() });
+            }
+            StatementKind::Execute(name) => {
+                let executed = self.executed(name)?;
+                let columns = self.description(&executed).map_err(Failure::elsewhere)?.columns;
                 return Ok(Description { columns, ..Description::default() });
             }
             _ => return Ok(Description::default()),

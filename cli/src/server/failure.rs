@@ -18,6 +18,7 @@ pub mod code {
     pub const INVALID_AUTHORIZATION_SPECIFICATION: &str = "28000";
     pub const INVALID_PASSWORD: &str = "28P01";
     pub const INVALID_CURSOR_NAME: &str = "34000";
+    pub const SYNTAX_ERROR: &str = "42601";
     pub const DUPLICATE_CURSOR: &str = "42P03";
     pub const DUPLICATE_PREPARED_STATEMENT: &str = "42P05";
     pub const INVALID_CURSOR_DEFINITION: &str = "42P11";
@@ -70,6 +71,11 @@ impl Failure {
     /// The same, for a statement that stands after `text`.
     pub fn after(self, text: &str) -> Failure {
         Failure { position: self.position.map(|own| own + text.chars().count()), ..self }
+    }
+
+    /// The same, for a statement that is not in the client's text.
+    pub fn elsewhere(self) -> Failure {
+        Failure { position: None, ..self }
     }
 
     pub fn response(&self) -> ErrorResponse {

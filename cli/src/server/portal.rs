@@ -233,6 +233,17 @@ impl Session<'_> {
                 self.portals.clear();
                 "CLOSE CURSOR ALL".to_owned()
             }
+            StatementKind::Prepare { name, types, statement_start } => {
+                let (before, sql) = statement.sql.split_at(*statement_start);
+                Prepared::new(sql.to_owned(), types.iter().map(|own| type_of(own).oid).collect())
+                    .and_then(|prepared| self.keep(name.clone(), prepared, true))
+                    .map_err(|failure| failure.after(before))?;
+                "PREPARE".to_owned()
+            }
+            StatementKind::Execute(name) => {
+                self.resolve(portal, name)?;
+                return self.begin(portal, describes).map_err(Failure::elsewhere);
+            }
             StatementKind::Deallocate(Some(name)) => {
                 self.statement(name).map(|_| self.statements.remove(name))?;
                 "DEALLOCATE".to_owned()

@@ -298,6 +298,33 @@ fn cursors_go_forward_and_last_as_long_as_they_were_declared_to() {
 }
 
 #[test]
+fn sql_prepares_and_executes_statements() {
+    let served = serve(&[]);
+    let client = &mut served.client();
+    let dialogue = [
+        ("CREATE TABLE t (n INT, note TEXT)", "CREATE TABLE; ready I"),
+        ("PREPARE put (INT) AS INSERT INTO t VALUES ($1, $2)", "PREPARE; ready I"),
+        ("EXECUTE put (1 + 1, 'it''s'); EXECUTE put (-3, NULL)", "INSERT 0 1; INSERT 0 1; ready I"),
+        ("PREPARE get AS SELECT note FROM t WHERE n = $1", "PREPARE; ready I"),
+        ("EXECUTE get (2)", "columns note:25; row it's; SELECT 1; ready I"),
+        ("EXECUTE get", "ERROR 42601; ready I"),
+        ("EXECUTE get (n)", "ERROR 42703; ready I"),
+        ("PREPARE get AS SELECT 1", "ERROR 42P05; ready I"),
+        ("PREPARE bad AS SELECT absent", "ERROR 42703 at 23; ready I"),
+        ("PREPARE bad AS DROP TABLE t", "ERROR 42601 at 16; ready I"),
+        ("DEALLOCATE put; EXECUTE put (1, '')", "DEALLOCATE; ERROR 26000; ready I"),
+    ];
+    check(client, &dialogue);
+    client.send(parse("", "EXECUTE get ($1)", &[])).send(Describe::new(b'S', None));
+    assert_eq!(
+        sync(client.send(bind("", "", &["-3"])).send(execute("", 0))),
+        "parameters [25]; columns note:25; row NULL; SELECT 1; ready I"
+    );
+    sync(client.send(parse("circle", "EXECUTE circle", &[])));
+    check(client, &[("EXECUTE circle", "ERROR 0A000; ready I")]);
+}
+
+#[test]
 fn a_malformed_message_closes_only_its_own_connection() {
     let served = serve(&[]);
     let mut bystander = served.client();

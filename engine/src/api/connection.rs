@@ -7,17 +7,18 @@ use datafusion::arrow::array::RecordBatchReader;
 use parking_lot::Mutex;
 
 use super::database::Open;
-use super::describe::{Description, describe};
+use super::describe::{Description, describe, examine};
+use super::job::Job;
 use super::load::Sources;
 use super::run::{self, Request};
-use super::session::{Choice, Session, State};
+use super::session::{Choice, Session, State, Work};
 use super::{Login, Rows};
 use crate::access::Authority;
 use crate::exec::FileProgress;
 use crate::monitor::{Activity, Client};
-use crate::sql::Binder;
 use crate::sql::secrets::Redacted;
 use crate::sql::statements::Reach;
+use crate::sql::{Binder, outline};
 use crate::{AdapterReport, CopyInput, Error, GpuStatistics, Parameter, Result, Settings};
 
 /// A run of Arrow batches to load.
@@ -170,15 +171,34 @@ impl Connection {
     /// The types of a statement's parameters and columns. A parameter without a text is one whose
     /// value is not yet known, and if it has no type either, the statement implies one.
     pub fn describe(&mut self, sql: &str, parameters: &[Parameter]) -> Result<Description> {
+        let (sql, given) = (sql.to_owned(), parameters.to_vec());
+        self.examine(move |job, work, has_failed| describe(job, &work, has_failed, &sql, &given))
+    }
+
+    /// The values that `EXECUTE name (...)` gives, as text.
+    pub fn arguments(
+        &mut self,
+        sql: &str,
+        parameters: &[Parameter],
+    ) -> Result<Vec<Option<String>>> {
+        let (sql, parameters, last_statement_id) =
+            (sql.to_owned(), parameters.to_vec(), self.last_statement_id);
+        self.examine(move |job, work, _| {
+            let binder = job.binder(work.transaction.view());
+            outline::arguments(
+                Binder { parameters: &parameters, last_statement_id, ..binder },
+                &sql,
+            )
+        })
+    }
+
+    fn examine<T: Send + 'static>(
+        &mut self,
+        bind: impl FnOnce(Job, Work, bool) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let activity = Arc::new(Activity::new(0, self.client.clone(), Redacted::default()));
         *self.current.lock() = activity.clone();
-        describe(
-            &self.database,
-            &self.session.lock(),
-            activity,
-            sql.to_owned(),
-            parameters.to_vec(),
-        )
+        examine(&self.database, &self.session.lock(), activity, bind)
     }
 
     /// Runs one statement to its end, and returns how many rows it wrote or returned.

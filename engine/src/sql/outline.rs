@@ -1,11 +1,16 @@
 //! What a server must know of a statement before it hands it to the engine, or deals with it itself.
 
+use datafusion::arrow::datatypes::DataType;
+use datafusion::sql::sqlparser::ast::Expr;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::statements::Reader;
-use super::{parameters, parse, script};
+use super::{Binder, convert, parameters, parse, script, type_names};
+use crate::plan::{Value, types};
 use crate::{Error, Result};
+
+const QUERY_STARTS: [&str; 5] = ["SELECT", "WITH", "VALUES", "TABLE", "("];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Outline {
@@ -40,6 +45,15 @@ pub enum StatementKind {
     },
     /// One cursor, or all.
     Close(Option<String>),
+    /// Its statement is the text from the byte `statement_start` on.
+    Prepare {
+        name: String,
+        types: Vec<DataType>,
+        statement_start: usize,
+    },
+    /// With the name of a prepared statement. [`Connection::arguments`](crate::Connection::arguments)
+    /// gives its values.
+    Execute(String),
     /// One prepared statement, or all.
     Deallocate(Option<String>),
 }
@@ -57,7 +71,7 @@ pub enum Motion {
 
 impl Outline {
     pub fn of(sql: &str) -> Result<Outline> {
-        use Keyword::{CLOSE, COPY, DEALLOCATE, DECLARE, FETCH, FROM, STDIN};
+        use Keyword::{CLOSE, COPY, DEALLOCATE, DECLARE, EXECUTE, FETCH, FROM, PREPARE, STDIN};
         let tokens = parse::tokenize(sql)?;
         let is_from_client = |two: &[TokenWithSpan]| {
             matches!([&two[0], &two[1]].map(parse::keyword), [FROM, STDIN | Keyword::STDOUT])
@@ -69,6 +83,9 @@ impl Outline {
             }
             Some((COPY, _)) if tokens.windows(2).any(is_from_client) => StatementKind::CopyIn,
             Some((CLOSE | DEALLOCATE | DECLARE | FETCH, _)) => of_server(sql)?,
+            Some((EXECUTE, _)) => StatementKind::Execute(execution(&mut Reader::new(sql)?)?.0),
+            // Its parameters are those of the statement within.
+            Some((PREPARE, _)) => return Ok(Outline { kind: preparation(sql)?, parameters: 0 }),
             Some((_, Token::Word(word))) if word.value.eq_ignore_ascii_case("move") => {
                 of_server(sql)?
             }
@@ -109,18 +126,62 @@ fn declaration(reader: &mut Reader, sql: &str) -> Result<StatementKind> {
     reader.expect("CURSOR")?;
     let is_held = reader.eat_any(&["WITH HOLD", "WITHOUT HOLD"]) == Some("WITH HOLD");
     reader.expect("FOR")?;
-    if !["SELECT", "WITH", "VALUES", "TABLE", "("].iter().any(|start| reader.sees(start)) {
+    if !QUERY_STARTS.iter().any(|start| reader.sees(start)) {
         return Err(reader.unexpected("a query"));
     }
-    let start = reader.parse(|parser| Ok(parser.peek_token_ref().span.start))?;
-    let query_start =
-        script::located_offsets(sql).find(|(at, _)| *at == start).map_or(0, |it| it.1);
+    let query_start = offset(reader, sql)?;
     Ok(StatementKind::Declare {
         cursor,
         is_binary: options.contains(&"BINARY"),
         is_held,
         query_start,
     })
+}
+
+fn preparation(sql: &str) -> Result<StatementKind> {
+    let reader = &mut Reader::new(sql)?;
+    let ((), name) = (reader.expect("PREPARE")?, reader.name()?);
+    let types = enclosed(reader, |reader| {
+        let written = reader.parse(|parser| parser.parse_data_type())?;
+        type_names::column_type(&written).map(types::of_column)
+    })?;
+    reader.expect("AS")?;
+    let mut starts = QUERY_STARTS.iter().chain(&["INSERT", "UPDATE", "DELETE", "MERGE"]);
+    if !starts.any(|start| reader.sees(start)) {
+        return Err(reader.unexpected("a query or a change of rows"));
+    }
+    Ok(StatementKind::Prepare { name, types, statement_start: offset(reader, sql)? })
+}
+
+fn execution(reader: &mut Reader) -> Result<(String, Vec<Expr>)> {
+    let ((), name) = (reader.expect("EXECUTE")?, reader.name()?);
+    let arguments = enclosed(reader, |reader| reader.parse(|parser| parser.parse_expr()))?;
+    reader.end().map(|()| (name, arguments))
+}
+
+/// The values that an EXECUTE gives, as text.
+pub fn arguments(binder: Binder, sql: &str) -> Result<Vec<Option<String>>> {
+    let reader = &mut Reader::with_parameters(parse::tokenize(sql)?, binder.parameters)?;
+    let value = |written| match convert::argument_value(binder, written, &types::TEXT)? {
+        Value::Text(text) => Ok(Some(text)),
+        _ => Ok(None),
+    };
+    execution(reader)?.1.iter().map(value).collect()
+}
+
+/// The items of a list in parentheses, if one comes next.
+fn enclosed<T>(reader: &mut Reader, item: impl Fn(&mut Reader) -> Result<T>) -> Result<Vec<T>> {
+    if !reader.eat("(") {
+        return Ok(Vec::new());
+    }
+    let items = reader.list(item)?;
+    reader.expect(")").map(|()| items)
+}
+
+/// The byte of `sql` at which the next token starts.
+fn offset(reader: &mut Reader, sql: &str) -> Result<usize> {
+    let start = reader.parse(|parser| Ok(parser.peek_token_ref().span.start))?;
+    Ok(script::located_offsets(sql).find(|(at, _)| *at == start).map_or(0, |it| it.1))
 }
 
 fn motion(reader: &mut Reader) -> Result<Motion> {
