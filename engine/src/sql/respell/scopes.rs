@@ -3,11 +3,12 @@
 
 use datafusion::arrow::datatypes::FieldRef;
 use datafusion::common::Column;
+use datafusion::sql::sqlparser::ast::SelectItemQualifiedWildcardKind::ObjectName;
 use datafusion::sql::sqlparser::ast::{
     self, Expr, JoinConstraint, JoinOperator, SelectItem, VisitMut,
 };
 
-use crate::sql::names::identifier;
+use crate::sql::names::{apart, identifier};
 use crate::sql::syntax::{
     binary, call, derived, enclose, for_each_own, has_subquery, quoted, select_all,
 };
@@ -53,12 +54,27 @@ fn merges(tables: &mut ast::TableWithJoins) -> bool {
         })
 }
 
+/// Leaves each table of a join all of its own columns.
+fn forget_merging(tables: &mut ast::TableWithJoins) {
+    let mut factors = vec![&mut tables.relation];
+    for join in &mut tables.joins {
+        constraint(&mut join.join_operator).into_iter().for_each(|on| *on = JoinConstraint::None);
+        factors.push(&mut join.relation);
+    }
+    for factor in factors {
+        if let ast::TableFactor::NestedJoin { table_with_joins, .. } = factor {
+            forget_merging(table_with_joins);
+        }
+    }
+}
+
 impl Names<'_> {
     /// Settles the names of each SELECT in a query's body.
     pub fn settle(self, set: &mut ast::SetExpr, order: Option<&mut ast::OrderBy>) -> Result<()> {
         match set {
             ast::SetExpr::Select(select) => {
                 super::from::join_before_lateral(select);
+                self.spell_repeated_wildcards(select)?;
                 self.merge_columns(select, order)?;
                 select.from.iter_mut().for_each(crate::sql::hints::mark_joins);
                 self.having_inputs(select);
@@ -70,6 +86,53 @@ impl Names<'_> {
             }
             _ => Ok(()),
         }
+    }
+
+    /// DataFusion takes a column only once, so each `*` that repeats some is spelled out, with
+    /// names that differ.
+    fn spell_repeated_wildcards(self, select: &mut ast::Select) -> Result<()> {
+        // For each wildcard, what it is of. That of a bare one is empty.
+        let (mut seen, mut items) = (Vec::<Vec<String>>::new(), Vec::new());
+        for item in std::mem::take(&mut select.projection) {
+            let table: Vec<String> = match &item {
+                SelectItem::Wildcard(options) if options.to_string().is_empty() => Vec::new(),
+                SelectItem::QualifiedWildcard(ObjectName(name), options)
+                    if options.to_string().is_empty() =>
+                {
+                    name.0.iter().filter_map(|part| part.as_ident()).map(identifier).collect()
+                }
+                _ => {
+                    items.push(item);
+                    continue;
+                }
+            };
+            let repeats = seen.iter().any(|own| own.ends_with(&table) || table.ends_with(own));
+            let is_of_table = |column: &Visible| match &column.value {
+                Expr::CompoundIdentifier(parts) => parts[..parts.len() - 1]
+                    .iter()
+                    .map(identifier)
+                    .collect::<Vec<_>>()
+                    .ends_with(&table),
+                _ => table.is_empty(),
+            };
+            let mut columns = Vec::new();
+            if repeats {
+                let mut probe = select.clone();
+                if !table.is_empty() {
+                    probe.from.iter_mut().for_each(forget_merging);
+                }
+                columns = self.visible_in(&mut probe)?;
+                columns.retain(is_of_table);
+            }
+            items.extend(columns.is_empty().then_some(item));
+            for Visible { name, value, .. } in columns {
+                let alias = quoted(&apart(&name, format_args!("*{}", items.len())));
+                items.push(SelectItem::ExprWithAlias { expr: value, alias });
+            }
+            seen.push(table);
+        }
+        select.projection = items;
+        Ok(())
     }
 
     /// Turns USING and NATURAL into ON, and spells out every mention of a merged column.
