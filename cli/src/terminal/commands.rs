@@ -8,7 +8,7 @@ use penstock::{Piece, TransactionState};
 
 use super::link::{Link, literal};
 use super::session::Session;
-use super::watch;
+use super::{copy, watch};
 use crate::error::{Error, Result};
 use crate::output;
 
@@ -20,14 +20,15 @@ const HELP: &str = r"\d                  list tables, views and foreign tables
 \df \dn \du \l      list functions, schemas, roles or databases, likewise
 \c DATABASE [ROLE]  go to another database or, on a server, log in as another role
 \save FILE [SQL]    write a result's values to a file; without SQL, the last profile as a page
+\copy ...           COPY, with a file on this machine
 \watch ID           show a statement's nodes until it ends
 \timing [on|off]    show each statement's time
 \?                  show this
 \q                  leave";
 
-pub const NAMES: [&str; 14] = [
-    "\\?", "\\c", "\\d", "\\df", "\\di", "\\dn", "\\dt", "\\du", "\\dv", "\\l", "\\q", "\\save",
-    "\\timing", "\\watch",
+pub const NAMES: [&str; 15] = [
+    "\\?", "\\c", "\\copy", "\\d", "\\df", "\\di", "\\dn", "\\dt", "\\du", "\\dv", "\\l", "\\q",
+    "\\save", "\\timing", "\\watch",
 ];
 
 const RELATIONS: &str = "SELECT nspname AS schema, relname AS name,
@@ -96,6 +97,7 @@ pub fn run(session: &mut Session, line: &str) -> Result<ControlFlow<()>> {
             let sql = rest.filter(|sql| !words(sql).is_empty()).unwrap_or("SHOW PROFILE HTML");
             save(session, file.trim_matches('"'), sql)?
         }
+        [command @ "\\copy", ..] => copy::run(session, &line.trim()[command.len()..])?,
         ["\\watch", id] if let Ok(id) = id.parse() => watch::watch(session, id)?,
         [command, ..] if NAMES.contains(&command) => {
             return Err(Error::refusal(format!(

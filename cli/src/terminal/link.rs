@@ -1,19 +1,27 @@
 //! A connection to a database in this process or on a server, which gives Arrow batches either way.
 
+use std::io;
 use std::sync::Arc;
 
+use bytes::Bytes;
+use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use penstock::arrow::array::RecordBatch;
 use penstock::arrow::datatypes::SchemaRef;
 use penstock::postgres::identifier;
-use penstock::{Connection, Database, TransactionState};
+use penstock::{Connection, CopyFormat, CopyInput, Database, Rows, TransactionState};
 
 use super::remote::{Client, Target};
 use crate::error::{Error, Result};
 use crate::output;
 
-pub const NO_COPY: &str =
-    "this terminal has no COPY with STDIN or STDOUT; use --format csv, or psql's \\copy";
+pub const NO_INPUT: &str = "this terminal loads rows from a file; write \\copy TABLE FROM 'file'";
+const NO_BINARY: &str = "COPY in the binary format needs a server";
+
+/// What `COPY ... FROM STDIN` loads.
+pub type Input = Box<dyn Iterator<Item = io::Result<Bytes>> + Send>;
+/// What `COPY ... TO STDOUT` gives.
+pub type Lines<'a> = Box<dyn Iterator<Item = Result<Bytes>> + 'a>;
 
 pub enum Link {
     Embedded(Arc<Database>, Box<Connection>),
@@ -25,6 +33,13 @@ pub struct Answer<'a> {
     pub schema: Option<SchemaRef>,
     pub notices: Vec<String>,
     pub batches: Box<dyn Iterator<Item = Result<RecordBatch>> + 'a>,
+    pub lines: Option<Lines<'a>>,
+}
+
+impl<'a> Answer<'a> {
+    pub fn without_rows(notices: Vec<String>, lines: Option<Lines<'a>>) -> Answer<'a> {
+        Answer { schema: None, notices, batches: Box::new(std::iter::empty()), lines }
+    }
 }
 
 /// Stops the statement that is running, from any thread.
@@ -41,20 +56,36 @@ impl Link {
     }
 
     pub fn query(&mut self, sql: &str) -> Result<Answer<'_>> {
+        self.query_with(sql, None)
+    }
+
+    pub fn query_with(&mut self, sql: &str, input: Option<Input>) -> Result<Answer<'_>> {
         match self {
             Link::Embedded(_, connection) => {
                 let failed = |error: penstock::Error| Error::Statement {
                     position: error.position(sql),
                     message: error.to_string(),
                 };
-                let rows = connection.query(sql).map_err(failed)?;
-                if rows.copy_format().is_some() {
-                    return Err(Error::refusal(NO_COPY));
-                }
+                let rows = match input {
+                    Some(input) => {
+                        let target =
+                            connection.describe(sql, &[]).ok().and_then(|it| it.copy_target);
+                        if target.is_some_and(|target| target.is_binary) {
+                            return Err(Error::refusal(NO_BINARY));
+                        }
+                        connection.copy_in(sql, CopyInput::Text(stream::iter(input).boxed()))
+                    }
+                    None => connection.query(sql),
+                };
+                let rows = rows.map_err(failed)?;
                 let (schema, notices) = (rows.schema().cloned(), rows.notices().to_vec());
-                Ok(Answer { schema, notices, batches: Box::new(rows.map(|batch| Ok(batch?))) })
+                if let Some(format) = rows.copy_format().cloned() {
+                    return Ok(Answer::without_rows(notices, Some(lines(rows, format)?)));
+                }
+                let batches = Box::new(rows.map(|batch| Ok(batch?)));
+                Ok(Answer { schema, notices, batches, lines: None })
             }
-            Link::Remote(client) => client.query(sql),
+            Link::Remote(client) => client.query(sql, input),
         }
     }
 
@@ -116,6 +147,22 @@ impl Link {
         };
         Aside(Arc::new((open, Mutex::new(None))))
     }
+}
+
+fn lines(rows: Rows, format: CopyFormat) -> Result<Lines<'static>> {
+    let CopyFormat::Text { printer, has_header } = format else {
+        return Err(Error::refusal(NO_BINARY));
+    };
+    let mut header = Vec::new();
+    if let Some(schema) = rows.schema().filter(|_| has_header) {
+        printer.header(schema, &mut header)?;
+    }
+    let printed = rows.map(move |batch| {
+        let mut lines = Vec::new();
+        printer.rows(&batch?, &mut lines)?;
+        Ok(lines.into())
+    });
+    Ok(Box::new(std::iter::once(Ok(header.into())).chain(printed)))
 }
 
 /// A second connection, opened when it is first needed, for the questions that the terminal asks

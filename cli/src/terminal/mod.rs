@@ -3,6 +3,7 @@
 
 mod commands;
 mod completion;
+mod copy;
 mod editor;
 mod link;
 mod progress;

@@ -1,16 +1,17 @@
 //! Lines of input in, results and errors out.
 
-use std::io::{self, BufRead, Write};
+use std::io::{self, BufRead, IsTerminal, Write};
 use std::ops::ControlFlow;
 use std::time::Instant;
 
+use bytes::Bytes;
 use penstock::Script;
 use unicode_width::UnicodeWidthStr;
 
-use super::commands;
 use super::link::{Aside, Link};
 use super::progress::Progress;
 use super::signals::Signals;
+use super::{commands, copy};
 use crate::error::{Error, Result};
 use crate::input::without_mark;
 use crate::output::{self, Format, harmless, harmless_lines};
@@ -97,6 +98,17 @@ impl<'a> Session<'a> {
             progress.hide();
             eprintln!("NOTICE: {}", harmless_lines(notice));
         }
+        if let Some(lines) = answer.lines {
+            let (out, is_screen) = (io::stdout().lock(), io::stdout().is_terminal());
+            let shown = |line: Bytes| match is_screen {
+                true => harmless_copy(&line),
+                false => line,
+            };
+            return copy::write(
+                Box::new(lines.map(move |line| line.map(shown))),
+                progress.before(out),
+            );
+        }
         let Some(schema) = answer.schema else { return Ok(()) };
         // Rows that a server has already sent would go on for a while.
         let mut batches =
@@ -115,6 +127,13 @@ impl<'a> Session<'a> {
         eprintln!("ERROR: {}", harmless_lines(&error.to_string()));
         Ok(())
     }
+}
+
+/// COPY's text, with no control character but its tabs and line breaks.
+fn harmless_copy(lines: &[u8]) -> Bytes {
+    let text = String::from_utf8_lossy(lines);
+    let line = |line: &str| line.split('\t').map(harmless).collect::<Vec<_>>().join("\t");
+    text.split('\n').map(line).collect::<Vec<_>>().join("\n").into()
 }
 
 /// The line that holds the character at `position`, from 1, and a mark under that character.

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bytes::Buf;
 use penstock::TransactionState;
@@ -18,7 +19,7 @@ use postgres_protocol::message::frontend;
 use super::Target;
 use super::wire::{Wire, field};
 use crate::error::{Error, Result};
-use crate::terminal::link::{Answer, Cancel, NO_COPY};
+use crate::terminal::link::{Answer, Cancel, Input, NO_INPUT};
 
 pub struct Client {
     pub target: Target,
@@ -30,6 +31,8 @@ pub struct Client {
     key: (i32, i32),
     /// Whether the server has ended its answer.
     is_ready: bool,
+    /// Spares sending the rest of a file.
+    is_cancelled: Arc<AtomicBool>,
     notices: Vec<String>,
     /// The answer's first, which is returned once the answer has ended.
     error: Option<Error>,
@@ -40,7 +43,7 @@ impl Client {
         let logged_in =
             Wire::open(&target).and_then(|mut wire| wire.log_in(&target).map(|()| wire));
         let wire = logged_in.map_err(|cause| target.failure(cause))?;
-        let (settings, notices, error) = Default::default();
+        let (settings, notices, error, is_cancelled) = Default::default();
         let transaction = TransactionState::Idle;
         let mut client = Client {
             target,
@@ -49,6 +52,7 @@ impl Client {
             wire,
             key: (0, 0),
             is_ready: false,
+            is_cancelled,
             notices,
             error,
         };
@@ -61,7 +65,9 @@ impl Client {
 
     pub fn canceller(&self) -> Cancel {
         let (target, (id, secret)) = (self.target.clone(), self.key);
+        let is_cancelled = self.is_cancelled.clone();
         let cancel = move || {
+            is_cancelled.store(true, Relaxed);
             let mut wire = Wire::open(&target)?;
             wire.send(|out| {
                 frontend::cancel_request(id, secret, out);
@@ -73,7 +79,7 @@ impl Client {
         Arc::new(move || drop(cancel()))
     }
 
-    pub fn query(&mut self, sql: &str) -> Result<Answer<'_>> {
+    pub fn query(&mut self, sql: &str, mut input: Option<Input>) -> Result<Answer<'_>> {
         // An answer that was not read to its end had its error shown already.
         if let Err(lost @ Error::Connection { .. }) = self.finish() {
             return Err(lost);
@@ -88,13 +94,22 @@ impl Client {
         let columns = loop {
             match self.next(true)? {
                 Some(Message::RowDescription(description)) => break Some(description.fields),
+                Some(Message::CopyInResponse(_)) => self.load(input.take())?,
+                Some(Message::CopyOutResponse(_)) => {
+                    let notices = std::mem::take(&mut self.notices);
+                    let lines = std::iter::from_fn(|| match self.next(true) {
+                        Ok(Some(Message::CopyData(line))) => Some(Ok(line.data)),
+                        other => other.err().map(Err),
+                    });
+                    return Ok(Answer::without_rows(notices, Some(Box::new(lines))));
+                }
                 None if self.is_ready => break None,
                 _ => {}
             }
         };
         let notices = std::mem::take(&mut self.notices);
         let Some(columns) = columns else {
-            return Ok(Answer { schema: None, notices, batches: Box::new(std::iter::empty()) });
+            return Ok(Answer::without_rows(notices, None));
         };
         let schema =
             Arc::new(Schema::new(columns.iter().map(field_of).collect::<Result<Vec<_>>>()?));
@@ -103,7 +118,32 @@ impl Client {
             schema: schema.clone(),
             types: columns.iter().map(type_of).collect(),
         };
-        Ok(Answer { schema: Some(schema), notices, batches: Box::new(batches) })
+        Ok(Answer { schema: Some(schema), notices, batches: Box::new(batches), lines: None })
+    }
+
+    /// Sends the data that a COPY waits for, or else why there is none.
+    fn load(&mut self, input: Option<Input>) -> Result<()> {
+        let absent = || Box::new(std::iter::once(Err(io::Error::other(NO_INPUT)))) as Input;
+        self.is_cancelled.store(false, Relaxed);
+        let send = || {
+            for piece in input.unwrap_or_else(absent) {
+                let piece = match piece {
+                    Ok(_) if self.is_cancelled.load(Relaxed) => Err("it was cancelled".to_owned()),
+                    piece => piece.map_err(|cause| cause.to_string()),
+                };
+                match piece {
+                    Ok(piece) => self
+                        .wire
+                        .send(|out| frontend::CopyData::new(piece).map(|it| it.write(out)))?,
+                    Err(why) => return self.wire.send(|out| frontend::copy_fail(&why, out)),
+                }
+            }
+            self.wire.send(|out| {
+                frontend::copy_done(out);
+                Ok(())
+            })
+        };
+        send().map_err(|cause| self.target.failure(cause))
     }
 
     /// Reads the rest of the answer.
@@ -125,7 +165,11 @@ impl Client {
                 return Ok(None);
             };
             match message {
-                Message::RowDescription(_) | Message::DataRow(_) => return Ok(Some(message)),
+                Message::RowDescription(_)
+                | Message::DataRow(_)
+                | Message::CopyInResponse(_)
+                | Message::CopyOutResponse(_)
+                | Message::CopyData(_) => return Ok(Some(message)),
                 Message::ParameterStatus(setting) => {
                     drop(self.settings.insert(setting.name, setting.value))
                 }
@@ -140,13 +184,6 @@ impl Client {
                     let position = field(&error.fields, b'P').and_then(|text| text.parse().ok());
                     self.error.get_or_insert(Error::Statement { message, position });
                 }
-                Message::CopyInResponse(_) => {
-                    self.error = Some(Error::refusal(NO_COPY));
-                    self.wire
-                        .send(|out| frontend::copy_fail(NO_COPY, out))
-                        .map_err(|cause| self.target.failure(cause))?;
-                }
-                Message::CopyOutResponse(_) => self.error = Some(Error::refusal(NO_COPY)),
                 Message::ReadyForQuery(ready) => {
                     self.is_ready = true;
                     self.transaction = match ready.status {

@@ -181,3 +181,27 @@ fn a_configuration_file_names_the_folder_and_its_unknown_keys_are_warned_of() {
     assert!(String::from_utf8_lossy(&ran.stderr).contains("licensePath"));
     output(embedded().args(["-c", "SELECT * FROM t", "--db"]).arg(database));
 }
+
+#[test]
+fn copy_moves_rows_through_the_terminals_own_files() {
+    let script = r"
+        CREATE TABLE t AS SELECT i, 'to, ' || i AS note FROM generate_series(1, 50000) AS g(i);
+        \copy (SELECT * FROM t WHERE note <> 'from') TO 'it''s.csv' (FORMAT csv, HEADER)
+        \copy t (i, note) from 'it''s.csv' csv header;
+        COPY (SELECT count(*), count(DISTINCT note), NULL FROM t) TO STDOUT;";
+    let served = serve(&[]);
+    for command in [&embedded as &dyn Fn() -> Command, &|| connected(&served)] {
+        let run = |script: &str| {
+            let mut command = command();
+            command.current_dir(served.folder()).args(["-c", script]);
+            command
+        };
+        assert_eq!(output(&mut run(script)), "100000\t50000\t\\N\n");
+        assert!(refusal(&mut run("\\copy absent TO 'it''s.csv'")).contains("does not exist"));
+        assert!(std::fs::read(served.folder().join("it's.csv")).unwrap().starts_with(b"i,note\n"));
+        let load = "CREATE TEMP TABLE u (n INT);\n\\copy u FROM";
+        assert!(refusal(&mut run(&format!("{load} 'it''s.csv'"))).contains("line 1"));
+        assert!(refusal(&mut run(&format!("{load} 'absent'"))).contains("cannot use absent"));
+        assert!(refusal(&mut run(&format!("{load} '.'"))).contains("directory"));
+    }
+}
