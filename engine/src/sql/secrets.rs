@@ -112,7 +112,12 @@ fn hide(sql: &str, parameters: &[Parameter], secrets: &mut Vec<String>) -> Strin
             name =
                 value.filter(|text| (is_word || is_secret(text)) && NAME.is_match(text)).cloned();
         }
-        words.extend((!is_blank && words.len() < 3).then_some(lower));
+        // What follows a role's statement may be the rest of a password that has a quote in it.
+        if lower == ";" && !is_about_role(&words) {
+            words.clear();
+        } else if !is_blank && words.len() < 3 {
+            words.push(lower);
+        }
         end = span.end;
     }
     // The rest has an unfinished quote.
@@ -139,6 +144,8 @@ mod tests {
             "CRATE ROLE ana PASSWORD E'hunter2'",
             "GRANT PASSWORD 'hunter2' TO ana",
             "GRANT PASSWORD hunter2 TO ana",
+            "BEGIN; SELECT 1; ALTER ROLE ana PASSWORD hunter2;",
+            "ALTER ROLE ana PASSWORD 'it's; hunter2'",
             r"COPY t FROM WRAPPER csv_fdw OPTIONS (AWS_ID = 'a\', AWS_SECRET = 'hunter2')",
             "COPY t FROM 's3://b/k' WITH AWS_SECRET hunter2",
             "COPY t FROM 's3://b/k' (aws_secert 'hunter2')",
