@@ -8,7 +8,7 @@ use penstock::Piece;
 
 use super::link::{Input, Lines};
 use super::progress::Progress;
-use super::session::Session;
+use super::session::{Session, report_written};
 use crate::error::{Error, Result};
 
 const USAGE: &str =
@@ -22,9 +22,13 @@ pub fn run(session: &mut Session, arguments: &str) -> Result<()> {
         format!("COPY {subject} {} {options}", if is_load { "FROM STDIN" } else { "TO STDOUT" });
     let unusable = |cause: io::Error| Error::refusal(format!("cannot use {path}: {cause}"));
     let input = is_load.then(|| File::open(&path).map(pieces_of)).transpose().map_err(unusable)?;
-    let _progress = Progress::start(&session.link, &session.aside);
+    let progress = Progress::start(&session.link, &session.aside);
     // A statement that is refused leaves the file as it was.
-    let Some(lines) = session.link.query_with(&sql, input)?.lines else { return Ok(()) };
+    let answer = session.link.query_with(&sql, input)?;
+    let Some(lines) = answer.lines else {
+        progress.hide();
+        return Ok(report_written(answer.written.filter(|_| session.is_typed))?);
+    };
     match write(lines, File::create(&path).map_err(unusable)?) {
         Err(Error::Output(cause)) => Err(unusable(cause)),
         other => other,

@@ -52,6 +52,12 @@ pub fn converse(session: &mut Session) -> Result<()> {
             Err(ReadlineError::Eof) => break,
             Err(error) => return Err(unreadable(error)),
         };
+        // No statement is one of these words, so they can mean what they do in psql.
+        let entry = match entry.trim().trim_end_matches(';') {
+            "help" if typed.is_empty() => "\\?\n".to_owned(),
+            "exit" | "quit" if typed.is_empty() => break,
+            _ => entry,
+        };
         typed += &entry;
         // Kept before it runs, since it may never end.
         if is_whole(&typed) {

@@ -34,11 +34,19 @@ pub struct Answer<'a> {
     pub notices: Vec<String>,
     pub batches: Box<dyn Iterator<Item = Result<RecordBatch>> + 'a>,
     pub lines: Option<Lines<'a>>,
+    /// Of a statement that gives no rows: its kind, such as `DELETE`, and how many it wrote.
+    pub written: Option<(String, u64)>,
 }
 
 impl<'a> Answer<'a> {
     pub fn without_rows(notices: Vec<String>, lines: Option<Lines<'a>>) -> Answer<'a> {
-        Answer { schema: None, notices, batches: Box::new(std::iter::empty()), lines }
+        Answer {
+            schema: None,
+            notices,
+            batches: Box::new(std::iter::empty()),
+            lines,
+            written: None,
+        }
     }
 }
 
@@ -82,8 +90,9 @@ impl Link {
                 if let Some(format) = rows.copy_format().cloned() {
                     return Ok(Answer::without_rows(notices, Some(lines(rows, format)?)));
                 }
+                let written = Some((rows.command().to_owned(), rows.rows_written()));
                 let batches = Box::new(rows.map(|batch| Ok(batch?)));
-                Ok(Answer { schema, notices, batches, lines: None })
+                Ok(Answer { schema, notices, batches, lines: None, written })
             }
             Link::Remote(client) => client.query(sql, input),
         }

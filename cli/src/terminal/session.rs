@@ -109,7 +109,10 @@ impl<'a> Session<'a> {
                 progress.before(out),
             );
         }
-        let Some(schema) = answer.schema else { return Ok(()) };
+        let Some(schema) = answer.schema else {
+            progress.hide();
+            return Ok(report_written(answer.written.filter(|_| self.is_typed))?);
+        };
         // Rows that a server has already sent would go on for a while.
         let mut batches =
             answer.batches.by_ref().map(|batch| match self.signals.is_interrupted() {
@@ -126,6 +129,16 @@ impl<'a> Session<'a> {
         }
         eprintln!("ERROR: {}", harmless_lines(&error.to_string()));
         Ok(())
+    }
+}
+
+/// Says how many rows a statement changed, if it is of a kind that does.
+pub fn report_written(written: Option<(String, u64)>) -> io::Result<()> {
+    match written {
+        Some((kind, rows)) if ["INSERT", "UPDATE", "DELETE", "MERGE", "COPY"].contains(&&*kind) => {
+            writeln!(io::stderr(), "{kind} {rows}")
+        }
+        _ => Ok(()),
     }
 }
 

@@ -91,6 +91,7 @@ impl Client {
             .send(|out| frontend::query(sql, out))
             .map_err(|cause| self.target.failure(cause))?;
         self.is_ready = false;
+        let mut tag = String::new();
         let columns = loop {
             match self.next(true)? {
                 Some(Message::RowDescription(description)) => break Some(description.fields),
@@ -99,17 +100,24 @@ impl Client {
                     let notices = std::mem::take(&mut self.notices);
                     let lines = std::iter::from_fn(|| match self.next(true) {
                         Ok(Some(Message::CopyData(line))) => Some(Ok(line.data)),
-                        other => other.err().map(Err),
+                        Ok(_) => self.finish().err().map(Err),
+                        Err(error) => Some(Err(error)),
                     });
                     return Ok(Answer::without_rows(notices, Some(Box::new(lines))));
                 }
+                Some(Message::CommandComplete(done)) => tag = done.tag,
                 None if self.is_ready => break None,
                 _ => {}
             }
         };
         let notices = std::mem::take(&mut self.notices);
         let Some(columns) = columns else {
-            return Ok(Answer::without_rows(notices, None));
+            let mut words = tag.split(' ');
+            let written = words
+                .next()
+                .map(str::to_owned)
+                .zip(words.next_back().and_then(|it| it.parse().ok()));
+            return Ok(Answer { written, ..Answer::without_rows(notices, None) });
         };
         let schema =
             Arc::new(Schema::new(columns.iter().map(field_of).collect::<Result<Vec<_>>>()?));
@@ -118,7 +126,13 @@ impl Client {
             schema: schema.clone(),
             types: columns.iter().map(type_of).collect(),
         };
-        Ok(Answer { schema: Some(schema), notices, batches: Box::new(batches), lines: None })
+        Ok(Answer {
+            schema: Some(schema),
+            notices,
+            batches: Box::new(batches),
+            lines: None,
+            written: None,
+        })
     }
 
     /// Sends the data that a COPY waits for, or else why there is none.
@@ -167,6 +181,7 @@ impl Client {
             match message {
                 Message::RowDescription(_)
                 | Message::DataRow(_)
+                | Message::CommandComplete(_)
                 | Message::CopyInResponse(_)
                 | Message::CopyOutResponse(_)
                 | Message::CopyData(_) => return Ok(Some(message)),
@@ -243,6 +258,7 @@ impl Batches<'_> {
                 Err(error @ Error::Statement { .. }) if rows > 0 => {
                     break self.client.error = Some(error);
                 }
+                Ok(Some(_)) => {}
                 other => break other.map(drop)?,
             }
         }

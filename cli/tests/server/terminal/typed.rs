@@ -187,3 +187,14 @@ fn watch_redraws_anothers_statement_until_it_ends() {
     screen.prompt();
     assert!(screen.enter("SELECT current_user;").contains(" ana\n"));
 }
+
+#[test]
+fn a_change_says_how_many_rows_it_met() {
+    both_ways(100, |start, _| {
+        let mut screen = start();
+        assert_eq!(screen.enter("CREATE TABLE t (n INT);"), "master=> ");
+        assert_eq!(screen.enter("INSERT INTO t VALUES (1), (2);"), "INSERT 2\nmaster=> ");
+        assert_eq!(screen.enter("DELETE FROM t WHERE n > 5;"), "DELETE 0\nmaster=> ");
+        assert!(screen.enter("help").ends_with("leave\nmaster=> "));
+    });
+}
