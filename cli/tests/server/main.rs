@@ -5,6 +5,7 @@ mod copy;
 mod driver;
 mod login;
 mod operator;
+mod page;
 mod protocol;
 mod stops;
 #[cfg(unix)]

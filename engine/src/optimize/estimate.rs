@@ -3,7 +3,7 @@
 use hashbrown::HashMap;
 use penstock_storage::{ColumnId, Table};
 
-use super::sampled::{Key, Sampled};
+use super::sampled::{Key, Lift, Sampled};
 use crate::plan::{
     Comparison, Expr, ExprOp, JoinKey, JoinKind, Node, Op, Range, ScanSource, Value, Var,
 };
@@ -172,7 +172,7 @@ impl Estimates {
         let build_domain =
             self.combinations(keys.iter().map(|key| &key.build), self.unfiltered_rows(build));
         let residual_share = residual.map_or(1.0, |residual| self.share(residual));
-        let lift = joint_lift(keys.iter().map(|key| {
+        let lift = Lift::joint(keys.iter().map(|key| {
             let build = self.key(&key.build, self.unfiltered_rows(build));
             self.key(&key.probe, self.unfiltered_rows(probe)).lift(&build)
         }));
@@ -268,7 +268,7 @@ impl Estimates {
                 if let Some((a, b)) = self.known_domain(left).zip(self.known_domain(right))
                     && right.mentions_columns() =>
             {
-                (self.key(left, a).lift(&self.key(right, b)) / a.max(b)).min(1.0)
+                (self.key(left, a).lift(&self.key(right, b)).found / a.max(b)).min(1.0)
             }
             sides => one_value(sides),
         };
@@ -311,10 +311,4 @@ impl Estimates {
 /// The share of rows that a semi or an anti join keeps, when each has `matches` on average.
 pub fn share_kept(is_semi: bool, matches: f64) -> f64 {
     if is_semi { matches.min(1.0) } else { (1.0 - matches).max(0.1) }
-}
-
-/// The [`Key::lift`] of several equalities. Skew in one part of a key says little of the whole.
-pub fn joint_lift(lifts: impl ExactSizeIterator<Item = f64>) -> f64 {
-    let most = if lifts.len() > 1 { 1.0 } else { f64::MAX };
-    lifts.map(|lift| lift.min(most)).product()
 }

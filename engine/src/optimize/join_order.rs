@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use hashbrown::HashMap;
 
-use super::estimate::joint_lift;
+use super::sampled::Lift;
 
 /// A bit for each relation.
 pub type RelationSet = u128;
@@ -51,8 +51,8 @@ pub struct Semi {
 pub struct KeyColumn {
     pub relation: usize,
     pub domain: f64,
-    /// Against each earlier column of its class; see [`super::sampled::Key::lift`].
-    pub lifts: Vec<f64>,
+    /// Against each earlier column of its class.
+    pub lifts: Vec<Lift>,
 }
 
 /// Any other condition over several relations.
@@ -167,7 +167,7 @@ impl Graph {
             });
         }
 
-        let keys = self.keys(left.set, right.set);
+        let keys = self.keys([left, right]);
         let rows = left.rows * right.rows * share
             / keys.as_ref().map_or(1.0, |keys| keys.domain / keys.lift);
         let cost_building = |build: &Tree, probe: &Tree| match &keys {
@@ -187,7 +187,8 @@ impl Graph {
         })
     }
 
-    fn keys(&self, left: RelationSet, right: RelationSet) -> Option<Keys> {
+    fn keys(&self, sides: [&Tree; 2]) -> Option<Keys> {
+        let [left, right] = sides.map(|side| side.set);
         let mut keys: Option<Keys> = None;
         let mut widest: f64 = 1.0;
         let mut lifts = Vec::new();
@@ -197,7 +198,10 @@ impl Graph {
                 own.min_by(|a, b| class[*a].domain.total_cmp(&class[*b].domain))
             };
             let Some((left, right)) = narrowest(left).zip(narrowest(right)) else { continue };
-            lifts.push(class[left.max(right)].lifts[left.min(right)]);
+            let (wide, side) =
+                if class[left].domain > class[right].domain { (left, 0) } else { (right, 1) };
+            let share = sides[side].rows / self.relations[class[wide].relation].rows;
+            lifts.push(class[left.max(right)].lifts[left.min(right)].after_thinning(share));
             let (left, right) = (class[left].domain, class[right].domain);
             let keys =
                 keys.get_or_insert(Keys { domain: 1.0, lift: 1.0, holders: RelationSet::MAX });
@@ -213,7 +217,7 @@ impl Graph {
             .members(keys.holders)
             .map(|relation| relation.unfiltered_rows)
             .fold(keys.domain, f64::min);
-        (keys.domain, keys.lift) = (pairs.max(widest), joint_lift(lifts.into_iter()));
+        (keys.domain, keys.lift) = (pairs.max(widest), Lift::joint(lifts.into_iter()));
         Some(keys)
     }
 

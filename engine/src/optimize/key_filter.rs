@@ -71,6 +71,8 @@ impl Optimizer<'_> {
             let is_stronger = match node.op {
                 Op::Filter(_) if node.inputs[0].inputs.is_empty() => false,
                 Op::Reduce(_) | Op::Transform(_) => true,
+                // Only from below can it spare the grouping.
+                Op::Join(_) if is_grouping_key(&node.inputs[side], inner) => true,
                 _ => share * node.inputs[side].estimated_rows < node.estimated_rows,
             };
             let input = &mut node.inputs[side];
@@ -153,6 +155,12 @@ fn step_down(node: &Node, var: Var) -> Option<(usize, Var)> {
         }
         _ => None,
     }
+}
+
+fn is_grouping_key(node: &Node, var: Var) -> bool {
+    step_down(node, var).is_some_and(|(side, inner)| {
+        matches!(node.op, Op::Reduce(_)) || is_grouping_key(&node.inputs[side], inner)
+    })
 }
 
 /// The smallest filtered scan that has every value of `var`, NULL aside.

@@ -43,6 +43,29 @@ pub struct Key<'a> {
     kept: Option<Vec<Option<Scalar>>>,
 }
 
+/// How many times more pairs are equal than if both sides were spread evenly over the larger
+/// domain. Skew raises it, NULLs lower it, and a filter may pick just the keys that are in use.
+#[derive(Clone, Copy)]
+pub struct Lift {
+    pub found: f64,
+    /// What picking only keys in the other side's range would make it. Most days of a calendar,
+    /// for one, have no sales, and are not asked for.
+    pub if_picked: f64,
+}
+
+impl Lift {
+    /// Of several equalities. Skew in one part of a key says little of the whole.
+    pub fn joint(lifts: impl ExactSizeIterator<Item = Lift>) -> f64 {
+        let is_alone = lifts.len() == 1;
+        lifts.map(|it| if is_alone { it.found } else { it.found.min(it.if_picked) }).product()
+    }
+
+    /// Once other joins have left this share of the side with the larger domain.
+    pub fn after_thinning(self, share: f64) -> Lift {
+        Lift { found: (self.found / share).min(self.if_picked).max(self.found), ..self }
+    }
+}
+
 impl Column {
     pub fn summary(&self) -> &ColumnSummary {
         &self.summary.columns[self.index]
@@ -170,11 +193,9 @@ impl Sampled {
 }
 
 impl Key<'_> {
-    /// How many times more pairs are equal than if both sides were spread evenly over the larger
-    /// domain. Skew raises it, NULLs lower it, and a filter may pick just the keys that are in use.
-    pub fn lift(&self, other: &Key) -> f64 {
+    pub fn lift(&self, other: &Key) -> Lift {
         if self.column.is_none() && other.column.is_none() {
-            return 1.0;
+            return Lift { found: 1.0, if_picked: 1.0 };
         }
         let rank = |key: &Key| (key.domain, key.kept.is_some());
         let (wide, narrow) = if rank(self) >= rank(other) { (self, other) } else { (other, self) };
@@ -185,12 +206,13 @@ impl Key<'_> {
             (Scalar::Integer(value), Some(range)) if !range.contains(*value) => 0.0,
             _ => narrow.common_share(value).unwrap_or(usual),
         };
+        let if_picked = narrow.present_share() / narrow.domain.max(wide.domain * in_range);
         let equal = match &wide.kept {
             Some(kept) if !kept.is_empty() => {
                 kept.iter().flatten().map(matches).sum::<f64>() / kept.len() as f64
             }
             // A filter for what is too rare to be sampled probably asks for what is there.
-            Some(_) => narrow.present_share() / narrow.domain.max(wide.domain * in_range),
+            Some(_) => if_picked,
             None => {
                 let both: f64 = wide.common().iter().map(|it| it.1 * matches(&it.0)).sum();
                 let only_narrow =
@@ -199,7 +221,8 @@ impl Key<'_> {
                 both + wide.rest_share() * (met + in_range * usual)
             }
         };
-        (equal * wide.domain).max(LEAST_LIFT)
+        let [found, if_picked] = [equal, if_picked].map(|it| (it * wide.domain).max(LEAST_LIFT));
+        Lift { found, if_picked }
     }
 
     fn common(&self) -> &[(Scalar, f64)] {

@@ -168,6 +168,35 @@ fn version_3_opens() {
     }
 }
 
+/// A catalog alone, whose one table is small enough to lie in it.
+const SUMMARIZED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/golden/v3-summary.catalog");
+
+#[test]
+#[ignore = "run once for each new format of a summary"]
+fn write_summary() {
+    assert!(!Path::new(SUMMARIZED).exists(), "a golden database is never rewritten");
+    let (folder, (columns, data)) = (tempfile::tempdir().unwrap(), sample(5));
+    let store = Store::open(folder.path()).unwrap();
+    let chunks = vec![store.write_chunk(&columns, &data).unwrap()];
+    let shape = Shape::new("public".into(), "sample".into(), columns);
+    store.commit(vec![Change::CreateTable { shape, chunks }]).unwrap();
+    crate::summary::summarize(&store, "sample");
+    fs::copy(folder.path().join("penstock.catalog"), SUMMARIZED).unwrap();
+}
+
+#[test]
+fn a_summary_of_version_3_is_read() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::copy(SUMMARIZED, folder.path().join("penstock.catalog")).unwrap();
+    let stored = table(&Store::open(folder.path()).unwrap(), "sample");
+    let Summary { rows, churn, columns } = &**stored.summary().unwrap();
+    assert_eq!((*rows, *churn), (5, 5));
+    assert!(columns.iter().map(|it| cells(&it.sample)).eq(sample(5).1.iter().map(cells)));
+    let ColumnSummary { distinct, null_share, common, rest_share, .. } = &columns[0];
+    assert_eq!((*distinct, *null_share, *rest_share), (2, 0.2, 0.0));
+    assert_eq!(common[..], [(Scalar::Integer(0), 0.4), (Scalar::Integer(1), 0.4)]);
+}
+
 fn check_changed(store: &Store, name: &str) {
     let snapshot = store.snapshot();
     let table = snapshot.table(name, name).unwrap();

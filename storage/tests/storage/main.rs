@@ -7,3 +7,4 @@ mod fake_fs;
 mod golden;
 mod rows;
 mod store;
+mod summary;

@@ -22,6 +22,8 @@ impl Page<'_> {
         let devices = ["cpu", "gpu"].map(|device| (device, self.bars(device)));
         let ends = devices.iter().flat_map(|(_, bars)| bars).map(|bar| bar.end_ms);
         let whole_ms = ends.fold(times.total_ms.max(1e-3), f64::max);
+        let starts = devices.iter().filter_map(|(_, bars)| bars.first()).map(|bar| bar.start_ms);
+        let first_ms = starts.fold(whole_ms, f64::min);
         let percent = |ms: f64| 100.0 * ms / whole_ms;
         let power = 10f64.powf((whole_ms / MAX_TICKS).log10().floor());
         let steps = [1.0, 2.0, 5.0].map(|factor| factor * power);
@@ -34,6 +36,14 @@ impl Page<'_> {
         write!(f, "<div class='timeline' style='--step:{:.3}%'>", percent(step))?;
         for (device, bars) in devices {
             write!(f, "<span class='chip {device}'>{device}</span><div class='lanes {device}'>")?;
+            if device == "cpu" {
+                let name = if times.queued_ms > 0.0 { "planning and queueing" } else { "planning" };
+                write!(
+                    f,
+                    "<div class='before' style='width:{:.2}%'>{name}</div>",
+                    percent(first_ms)
+                )?;
+            }
             let mut lane_ends: Vec<f64> = Vec::new();
             for Bar { start_ms, end_ms, slowest } in bars {
                 let (node, shown_ms) =
@@ -42,8 +52,11 @@ impl Page<'_> {
                     lane_ends.iter().position(|end| *end <= start_ms).unwrap_or(lane_ends.len());
                 lane_ends.resize(lane_ends.len().max(lane + 1), 0.0);
                 lane_ends[lane] = start_ms + shown_ms;
-                let (left, width, name) =
-                    (percent(start_ms), percent(shown_ms), Text(&node.executor));
+                let (left, width, name) = (
+                    percent(start_ms.min(whole_ms - shown_ms)),
+                    percent(shown_ms),
+                    Text(&node.executor),
+                );
                 write!(
                     f,
                     "<a href='#at-{}' style='grid-row:{};margin-left:{left:.2}%;width:{width:.2}%' ",
