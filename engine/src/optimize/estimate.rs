@@ -3,7 +3,7 @@
 use hashbrown::HashMap;
 use penstock_storage::{ColumnId, Table};
 
-use super::sampled::{Key, Lift, Sampled};
+use super::sampled::{Conditions, Key, Lift, Sampled};
 use crate::plan::{
     Comparison, Expr, ExprOp, JoinKey, JoinKind, Node, Op, Range, ScanSource, Value, Var,
 };
@@ -26,7 +26,7 @@ pub struct Estimates {
 impl Estimates {
     pub fn learn_table(&mut self, scan: &Node, table: &Table, conditions: &[Expr]) {
         let Op::Scan(stored) = &scan.op else { return };
-        let conditions = conditions.into();
+        let conditions = Conditions::new(conditions);
         for (field, source) in scan.output.iter().zip(&stored.sources) {
             if *source == ScanSource::Column(ColumnId::LIVE) {
                 self.live_shares

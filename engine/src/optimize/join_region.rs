@@ -1,6 +1,8 @@
 //! Takes a tree of inner, semi and anti joins apart into relations and conditions, and builds
 //! the tree that `join_order` picks.
 
+use std::collections::BTreeSet;
+
 use hashbrown::{HashMap, HashSet};
 
 use super::Optimizer;
@@ -102,24 +104,35 @@ impl Region {
         self.conditions.push(Condition { tests, needs, semi });
     }
 
-    /// Numbers the relations as the conditions first mention them, and the rest by their columns'
-    /// names. Ties in cost then fall the same way whatever the order of the FROM list.
-    fn renumber(&mut self) {
-        let mut first_mentions = vec![usize::MAX; self.relations.len()];
-        let mut mentions = 0..;
-        for test in self.conditions.iter().flat_map(|condition| &condition.tests) {
-            test.for_each_var(&mut |var| {
-                let first = &mut first_mentions[self.owners[&var].trailing_zeros() as usize];
-                *first = mentions.next().map_or(*first, |mention| mention.min(*first));
-            });
+    /// The relations that the conditions mention, in an order that owes nothing to any FROM list:
+    /// those of the last condition, which is the outermost, and then their neighbours.
+    fn in_order_of_mention(&self) -> Vec<usize> {
+        let (mut order, mut done) = (Vec::new(), 0);
+        let mention = |condition: &Condition, order: &mut Vec<usize>| {
+            for test in &condition.tests {
+                test.for_each_var(&mut |var| {
+                    let relation = self.owners[&var].trailing_zeros() as usize;
+                    order.extend((!order.contains(&relation)).then_some(relation));
+                });
+            }
+        };
+        for first in self.conditions.iter().rev() {
+            mention(first, &mut order);
+            while let Some(&relation) = order.get(done) {
+                let own = self.conditions.iter().rev().filter(|it| it.needs >> relation & 1 == 1);
+                own.for_each(|condition| mention(condition, &mut order));
+                done += 1;
+            }
         }
+        order
+    }
+
+    /// So that ties in cost fall the same way however the relations were listed.
+    fn renumber(&mut self) {
+        let order = self.in_order_of_mention();
         let mut relations: Vec<_> = self.relations.drain(..).enumerate().collect();
         relations.sort_by_cached_key(|(old, node)| {
-            let mut names = Vec::new();
-            if first_mentions[*old] == usize::MAX {
-                node.walk(&mut |it| names.extend(it.output.iter().map(|field| field.name.clone())));
-            }
-            (first_mentions[*old], names)
+            order.iter().position(|it| it == old).ok_or_else(|| words_of(node))
         });
         let mut numbers = vec![0; relations.len()];
         for (old, node) in relations {
@@ -209,6 +222,18 @@ impl Region {
     }
 }
 
+/// Tells one subplan from another.
+fn words_of(node: &Node) -> BTreeSet<String> {
+    let mut words = BTreeSet::new();
+    node.walk(&mut |part| {
+        words.extend(part.output.iter().map(|field| field.name.clone()));
+        if let Op::Filter(conditions) = &part.op {
+            words.extend(conditions.iter().map(|condition| part.printed(condition)));
+        }
+    });
+    words
+}
+
 impl Optimizer<'_> {
     pub(super) fn order_joins(&mut self, node: Node, conditions: Vec<Expr>) -> Result<Node> {
         let mut region = Region::default();
@@ -219,6 +244,7 @@ impl Optimizer<'_> {
         let mut classes = region.take_equalities();
         let own: Vec<_> =
             (0..region.relations.len()).map(|index| region.take_own(index, &mut classes)).collect();
+        classes.sort_by_cached_key(|class| class.iter().map(|it| it.0).collect::<Vec<_>>());
         let relations = std::mem::take(&mut region.relations).into_iter().zip(own);
         region.relations =
             relations.map(|(node, own)| self.push_down(node, own)).collect::<Result<_>>()?;

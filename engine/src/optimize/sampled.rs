@@ -1,5 +1,7 @@
 //! Guesses from what ANALYZE found: common values, histograms, and a sample of whole rows.
 
+use std::cell::OnceCell;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, AsArray};
@@ -30,8 +32,21 @@ pub struct Column {
     field: Field,
     /// The share of the table's rows that may be newer than the summary.
     new_share: f64,
-    /// The conditions on its scan.
-    conditions: Arc<[Expr]>,
+    array: OnceCell<Option<ArrayRef>>,
+    conditions: Rc<Conditions>,
+}
+
+/// Those on one scan.
+pub struct Conditions {
+    tests: Vec<Expr>,
+    /// The sampled rows that meet them.
+    met: OnceCell<Option<BooleanBuffer>>,
+}
+
+impl Conditions {
+    pub fn new(tests: &[Expr]) -> Rc<Conditions> {
+        Rc::new(Conditions { tests: tests.to_vec(), met: OnceCell::new() })
+    }
 }
 
 /// What is known of the values of one side of an equality.
@@ -91,7 +106,7 @@ impl Column {
     }
 
     /// The sample, made to agree with the facts on whose word expressions drop their checks.
-    fn array(&self) -> Option<ArrayRef> {
+    fn to_array(&self) -> Option<ArrayRef> {
         let (sample, facts) = (&self.summary().sample, &self.field.facts);
         let values = match (facts.range, self.field.class()) {
             (_, Class::Opaque) => return None,
@@ -121,7 +136,7 @@ impl Sampled {
         field: &Field,
         table: &Table,
         column: ColumnId,
-        conditions: &Arc<[Expr]>,
+        conditions: &Rc<Conditions>,
     ) -> Option<&Column> {
         let (summary, def) = (table.summary()?, table.columns.iter().find(|it| it.id == column)?);
         let is_it = |it: &ColumnSummary| (it.id, it.column_type) == (def.id, def.column_type);
@@ -130,6 +145,7 @@ impl Sampled {
             summary: summary.clone(),
             field: field.clone(),
             new_share: (table.changed_rows() as f64 / table.rows().max(1) as f64).min(1.0),
+            array: OnceCell::new(),
             conditions: conditions.clone(),
         };
         Some(self.columns.entry(field.var).insert(learnt).into_mut())
@@ -145,7 +161,10 @@ impl Sampled {
         condition.for_each_var(&mut |var| vars.push(var));
         vars.sort_unstable();
         vars.dedup();
-        let array = |var: &Var| Some((*var, self.columns.get(var)?.array()?));
+        let array = |var: &Var| {
+            let column = self.columns.get(var)?;
+            Some((*var, column.array.get_or_init(|| column.to_array()).clone()?))
+        };
         let arrays: Vec<_> = vars.iter().map(array).collect::<Option<_>>()?;
         let rows = arrays.first().filter(|_| is_movable(condition))?.1.len();
         let answers = cpu::evaluate(condition, &arrays, rows).ok()?;
@@ -175,16 +194,20 @@ impl Sampled {
         share.max(guessed.min(column.new_share)) * guess(&others)
     }
 
+    /// Where no sampled row meets all the conditions, those that meet the strictest must do.
+    fn meeting_most(&self, conditions: &[Expr]) -> Option<BooleanBuffer> {
+        let mut each: Vec<_> = conditions.iter().filter_map(|it| self.meeting(it)).collect();
+        each.sort_by_key(BooleanBuffer::count_set_bits);
+        each.into_iter().reduce(|met, rows| {
+            Some(&met & &rows).filter(|both| both.count_set_bits() > 0).unwrap_or(met)
+        })
+    }
+
     pub fn key(&self, value: &Expr, domain: f64) -> Key<'_> {
         let column = self.column(value);
         let kept = column.and_then(|column| {
-            let mut each: Vec<_> =
-                column.conditions.iter().filter_map(|it| self.meeting(it)).collect();
-            each.sort_by_key(BooleanBuffer::count_set_bits);
-            // Where too few rows meet all the conditions, those that meet the strictest must do.
-            let met = each.into_iter().reduce(|met, rows| {
-                Some(&met & &rows).filter(|both| both.count_set_bits() > 0).unwrap_or(met)
-            })?;
+            let Conditions { tests, met } = &*column.conditions;
+            let met = met.get_or_init(|| self.meeting_most(tests)).as_ref()?;
             let rows = met.set_indices().step_by(met.count_set_bits() / MAX_KEPT_KEYS + 1);
             Some(rows.map(|row| column.summary().sample.scalar(row)).collect())
         });

@@ -163,9 +163,12 @@ fn estimate(hint: &Expr) -> Result<Option<(usize, f64)>> {
 /// Warns of a table's hints that mean nothing to us.
 pub fn check(binder: Binder, factor: &TableFactor) -> Result<()> {
     let TableFactor::Table { with_hints, .. } = factor else { return Ok(()) };
-    with_hints
-        .iter()
-        .try_for_each(|hint| Ok(estimate(hint)?.map_or_else(|| ignore(binder, hint), drop)))
+    for hint in with_hints {
+        if estimate(hint)?.is_none() {
+            ignore(binder, hint);
+        }
+    }
+    Ok(())
 }
 
 /// The rows of a table that has these hints.

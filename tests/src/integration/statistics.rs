@@ -247,6 +247,25 @@ fn straight_join_keeps_the_written_order() {
 }
 
 #[test]
+fn ties_between_subqueries_fall_one_way() {
+    let db = &mut connect(BY_HAND);
+    run(db, &[SKEWED, "CREATE TABLE u AS SELECT * FROM t", "CREATE TABLE v AS SELECT * FROM t"]);
+    let pair = |table| format!("(SELECT t.id FROM t, {table} WHERE t.id = {table}.id)");
+    let count = |table: &str| {
+        format!(
+            "(SELECT count(*) FROM t, {table} WHERE t.id = {table}.id AND t.k < {})",
+            table.as_bytes()[0]
+        )
+    };
+    for sql in [
+        format!("SELECT count(*) FROM {} a, {} b WHERE a.id = b.id", pair("u"), pair("v")),
+        format!("SELECT * FROM {} a, {} b", count("u"), count("v")),
+    ] {
+        assert!(ignores_from_order(db, &sql, 4), "{sql}");
+    }
+}
+
+#[test]
 fn tpch_is_estimated_well_in_any_order() {
     const SCALE: f64 = 0.01;
     let db = &mut connect(BY_HAND);

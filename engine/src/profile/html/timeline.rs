@@ -40,7 +40,7 @@ impl Page<'_> {
                 let name = if times.queued_ms > 0.0 { "planning and queueing" } else { "planning" };
                 write!(
                     f,
-                    "<div class='before' style='width:{:.2}%'>{name}</div>",
+                    "<div class='before' style='width:{:.2}%'><span>{name}</span></div>",
                     percent(first_ms)
                 )?;
             }
