@@ -105,7 +105,7 @@ impl Region {
     }
 
     /// The relations that the conditions mention, in an order that owes nothing to any FROM list:
-    /// those of the last condition, which is the outermost, and then their neighbours.
+    /// those of the last condition, which is the outermost, come after their neighbours.
     fn in_order_of_mention(&self) -> Vec<usize> {
         let (mut order, mut done) = (Vec::new(), 0);
         let mention = |condition: &Condition, order: &mut Vec<usize>| {
@@ -124,6 +124,7 @@ impl Region {
                 done += 1;
             }
         }
+        order.reverse();
         order
     }
 
