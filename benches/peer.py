@@ -1,9 +1,11 @@
-"""DuckDB's side of the benchmark. It writes the figures that `src/figures.rs` describes.
+"""The peers' side of the benchmark. It writes the figures that `src/figures.rs` describes.
 
 Usage: peer.py load THREADS DATABASE FIGURES TABLE FILES
-       peer.py time THREADS DATABASE FIGURES RUNS QUERIES [MEMORY_LIMIT]
+       peer.py time-duckdb|time-polars THREADS TABLES FIGURES RUNS QUERIES [MEMORY_LIMIT]
        peer.py task THREADS DATABASE FIGURES SETUP TIMED CHECK
        peer.py tpcds-queries QUERIES
+
+TABLES is a database, or a folder with a folder of Parquet files for each table.
 """
 
 import importlib
@@ -12,6 +14,7 @@ import resource
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import duckdb
@@ -61,40 +64,58 @@ def task(threads: str, database: str, setup: str, timed: str, check: str) -> dic
     return {"seconds": seconds, "peak_bytes": peak, "answer": [str(value) for value in answer]}
 
 
-def time_query(connection: duckdb.DuckDBPyConnection, sql: str) -> float:
+def time_runs(number: int, run: Callable[[], object], runs: str) -> dict[str, object]:
+    seconds = []
+    for _ in range(1 + int(runs)):
+        started = time.perf_counter()
+        run()
+        seconds.append(time.perf_counter() - started)
+    return {"number": number, "cold_seconds": seconds[0], "hot_seconds": min(seconds[1:])}
+
+
+def complete(connection: duckdb.DuckDBPyConnection, sql: str) -> None:
     """Leaves out turning the values into Python's, which is no work of DuckDB's."""
-    started = time.perf_counter()
     connection.execute(sql).complete()
-    return time.perf_counter() - started
 
 
-def time_queries(
-    threads: str, database: str, runs: str, queries: str, memory_limit: str = ""
+def time_duckdb(
+    threads: str, tables: str, runs: str, queries: str, memory_limit: str = ""
 ) -> dict[str, object]:
     measured = []
+    folders = list(Path(tables).iterdir()) if Path(tables).is_dir() else []
     for number, sql in json.loads(Path(queries).read_text(encoding="utf-8")):
-        with connect(threads, database) as connection:
+        with connect(threads, ":memory:" if folders else tables) as connection:
+            for folder in folders:
+                connection.read_parquet(str(folder / "*.parquet")).create_view(folder.name)
             if memory_limit:
                 connection.execute("SET memory_limit = ?", [memory_limit])
-            cold = time_query(connection, sql)
-            hot = min(time_query(connection, sql) for _ in range(int(runs)))
+            times = time_runs(number, partial(complete, connection, sql), runs)
             result = connection.sql(sql)
             floats = [
                 at for at, kind in enumerate(result.types) if str(kind) in ("DOUBLE", "FLOAT")
             ]
             rows = [["NULL" if v is None else str(v) for v in row] for row in result.fetchall()]
-        measured.append(
-            {
-                "number": number,
-                "cold_seconds": cold,
-                "hot_seconds": hot,
-                "rows": rows,
-                "float_columns": floats,
-                "host_rows": 0,
-            }
-        )
+        measured.append({**times, "rows": rows, "float_columns": floats})
     return {
         "description": f"DuckDB {duckdb.__version__}, {threads} threads",
+        "peak_bytes": peak_bytes(),
+        "queries": measured,
+    }
+
+
+def time_polars(threads: str, tables: str, runs: str, queries: str, *_: str) -> dict[str, object]:
+    """Leaves out the queries that its SQL refuses. Its answers are not kept."""
+    polars = importlib.import_module("polars")
+    frames = {it.name: polars.scan_parquet(it / "*.parquet") for it in Path(tables).iterdir()}
+    context = polars.SQLContext(frames, eager=True)
+    measured = []
+    for number, sql in json.loads(Path(queries).read_text(encoding="utf-8")):
+        try:
+            measured.append(time_runs(number, partial(context.execute, sql), runs))
+        except polars.exceptions.PolarsError as error:
+            print(f"Polars refuses query {number}: {str(error).splitlines()[0]}", file=sys.stderr)
+    return {
+        "description": f"Polars {polars.__version__}, {threads} threads",
         "peak_bytes": peak_bytes(),
         "queries": measured,
     }
@@ -113,7 +134,12 @@ def main() -> None:
         write_tpcds_queries(sys.argv[2])
         return
     step, threads, database, figures, *rest = sys.argv[1:]
-    steps: dict[str, Callable[..., object]] = {"load": load, "time": time_queries, "task": task}
+    steps: dict[str, Callable[..., object]] = {
+        "load": load,
+        "time-duckdb": time_duckdb,
+        "time-polars": time_polars,
+        "task": task,
+    }
     Path(figures).write_text(json.dumps(steps[step](threads, database, *rest)), encoding="utf-8")
 
 

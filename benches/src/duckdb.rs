@@ -1,4 +1,4 @@
-//! DuckDB's steps, which `peer.py` takes.
+//! The peers' steps, which `peer.py` takes.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -8,6 +8,7 @@ use crate::{Options, Result, generate, run};
 
 const PEER: &str = include_str!("../peer.py");
 
+const PEERS: [&str; 3] = ["duckdb", "duckdb-cli", "polars"];
 /// The last release whose TPC-DS extension, which holds the queries, is on PyPI.
 const WITH_TPCDS: [&str; 2] = ["duckdb==1.5.5", "duckdb-extension-tpcds==1.5.5"];
 
@@ -21,7 +22,7 @@ pub fn install(environment: PathBuf, packages: &[&str]) -> Result<PathBuf> {
 }
 
 pub fn python(options: &Options) -> Result<PathBuf> {
-    options.python.clone().map_or_else(|| install(options.path("python")?, &["duckdb"]), Ok)
+    options.python.clone().map_or_else(|| install(options.path("python")?, &PEERS), Ok)
 }
 
 /// A step of `peer.py` on all cores, which still lacks its database and what follows.
@@ -41,19 +42,37 @@ pub fn tpcds_queries(options: &Options) -> Result<Vec<(usize, String)>> {
 }
 
 pub fn load_and_time(options: &Options) -> Result<()> {
-    let (python, database, figures) =
-        (python(options)?, options.path("duckdb.db")?, options.path("duckdb.json")?);
-    if database.exists() {
-        std::fs::remove_file(&database)?;
+    let (python, queries) = (python(options)?, options.path("peer-queries")?);
+    figures::save(&queries, &options.queries()?)?;
+    let time = |engine: &str, tables: &Path| {
+        eprintln!("Timing {engine}");
+        let limit = options.memory_gb.map(|gigabytes| format!("{gigabytes}GiB"));
+        let mut step = peer(&python, &format!("time-{engine}"))?;
+        step.args([tables, &options.figures(engine)?]).arg(options.runs.to_string());
+        run(step.arg(&queries).args(limit))
+    };
+    if options.parquet {
+        let files = options.path("parquet")?;
+        return time("duckdb", &files).and_then(|()| time("polars", &files));
     }
+    let database = options.path("duckdb.db")?;
+    if !database.exists() {
+        let unfinished = tempfile::tempdir_in(options.path("")?)?;
+        load(options, &python, &unfinished.path().join("duckdb.db"))?;
+        std::fs::rename(unfinished.path().join("duckdb.db"), &database)?;
+    }
+    time("duckdb", &database)
+}
+
+fn load(options: &Options, python: &Path, database: &Path) -> Result<()> {
     let (load_figures, mut total) = (options.path("duckdb-load.json")?, Load::default());
     for table in options.suite.tables() {
         // Files made only for this step go again at once, which keeps a large scale within a small disk.
         let is_kept = generate::folder(options, table)?.exists();
         let files = generate::parquet(options, table)?;
         eprintln!("Loading {table} into DuckDB");
-        run(peer(&python, "load")?
-            .args([&database, &load_figures])
+        run(peer(python, "load")?
+            .args([database, &load_figures])
             .arg(table)
             .arg(files.join("*.parquet")))?;
         let one: Load = figures::read(&load_figures)?.ok_or("DuckDB left no figures")?;
@@ -66,14 +85,5 @@ pub fn load_and_time(options: &Options) -> Result<()> {
             std::fs::remove_dir_all(files)?;
         }
     }
-    figures::save(&load_figures, &total)?;
-    eprintln!("Timing DuckDB");
-    let queries = options.path("duckdb-queries")?;
-    figures::save(&queries, &options.queries()?)?;
-    let limit = options.memory_gb.map(|gigabytes| format!("{gigabytes}GiB"));
-    run(peer(&python, "time")?
-        .args([&database, &figures])
-        .arg(options.runs.to_string())
-        .arg(queries)
-        .args(limit))
+    figures::save(&load_figures, &total)
 }

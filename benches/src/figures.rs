@@ -24,7 +24,8 @@ pub struct Run {
     pub queries: Vec<Query>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Query {
     pub number: usize,
     /// The first run after opening the database.

@@ -101,7 +101,7 @@ struct Bench<'a> {
 impl Bench<'_> {
     fn new<'a>(options: &crate::Options, peer: Engine<'a>) -> Result<Bench<'a>> {
         let scratch = tempfile::tempdir_in(options.path("")?)?;
-        let parquet = literal(&generate::parquet(options, "lineitem")?.join("*.parquet"));
+        let parquet = generate::literal(&generate::parquet(options, "lineitem")?);
         let csv = literal(&scratch.path().join("lineitem.csv"));
         let loads = [
             ("CSV load, declared types", TABLE, format!("COPY lineitem FROM {csv} (HEADER)")),

@@ -3,11 +3,14 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use penstock::BatchSource;
+use penstock::arrow::array::RecordBatch;
+use penstock::arrow::datatypes::SchemaRef;
 use penstock::parquet::arrow::ArrowWriter;
 use penstock::parquet::arrow::arrow_writer::ArrowWriterOptions;
 use penstock::parquet::basic::Compression;
 use penstock::parquet::file::properties::WriterProperties;
+
+use penstock::{Database, Settings};
 
 use crate::{Options, Result};
 
@@ -40,37 +43,53 @@ pub fn parquet(options: &Options, table: &str) -> Result<PathBuf> {
     }
     eprintln!("Generating {table}");
     let unfinished = tempfile::tempdir_in(options.path("")?)?;
-    std::thread::scope(|scope| {
-        let start = |(part, source)| {
-            let path = unfinished.path().join(format!("{part:04}.parquet"));
-            scope.spawn(move || write(source, &path))
-        };
-        let writers: Vec<_> = options
-            .suite
-            .generate(table, options.scale)?
-            .into_iter()
-            .enumerate()
-            .map(start)
-            .collect();
-        writers
-            .into_iter()
-            .try_for_each(|writer| writer.join().map_err(|_| "a generator panicked")?)
-    })?;
+    let write = if options.shuffled { write_shuffled } else { write_generated };
+    write(options, table, unfinished.path())?;
     std::fs::create_dir_all(options.path("parquet")?)?;
     std::fs::rename(unfinished.keep(), &whole)?;
     Ok(whole)
 }
 
-fn write(source: BatchSource, path: &Path) -> Result<()> {
+/// The files of a folder, as SQL names them.
+pub fn literal(folder: &Path) -> String {
+    format!("'{}'", folder.join("*.parquet").to_string_lossy().replace('\'', "''"))
+}
+
+fn write_generated(options: &Options, table: &str, folder: &Path) -> Result<()> {
+    std::thread::scope(|scope| {
+        let start = |(part, source): (usize, penstock::BatchSource)| {
+            let path = folder.join(format!("{part:04}.parquet"));
+            scope.spawn(move || write(source.schema(), source.map(|batch| Ok(batch?)), &path))
+        };
+        let sources = options.suite.generate(table, options.scale)?;
+        let writers: Vec<_> = sources.into_iter().enumerate().map(start).collect();
+        writers
+            .into_iter()
+            .try_for_each(|writer| writer.join().map_err(|_| "a generator panicked")?)
+    })
+}
+
+fn write_shuffled(options: &Options, table: &str, folder: &Path) -> Result<()> {
+    let in_order = literal(&parquet(&Options { shuffled: false, ..options.clone() }, table)?);
+    let mut connection = Database::temporary(Settings::default())?.connect();
+    let rows = connection.query(&format!("SELECT * FROM {in_order} ORDER BY random()"))?;
+    let schema = rows.schema().ok_or("a query has columns")?.clone();
+    write(schema, rows.map(|batch| Ok(batch?)), &folder.join("0000.parquet"))
+}
+
+fn write(
+    schema: SchemaRef,
+    batches: impl Iterator<Item = Result<RecordBatch>>,
+    path: &Path,
+) -> Result<()> {
     let properties = WriterProperties::builder()
         .set_compression(Compression::SNAPPY)
         .set_max_row_group_row_count(Some(ROW_GROUP_ROWS));
     let plain = ArrowWriterOptions::new()
         .with_properties(properties.build())
         .with_skip_arrow_metadata(true);
-    let mut writer =
-        ArrowWriter::try_new_with_options(File::create(path)?, source.schema(), plain)?;
-    for batch in source {
+    let mut writer = ArrowWriter::try_new_with_options(File::create(path)?, schema, plain)?;
+    for batch in batches {
         writer.write(&batch?)?;
     }
     writer.close()?;

@@ -1,4 +1,4 @@
-//! Times TPC-H or TPC-DS on Penstock and on DuckDB, on the same data and the same cores.
+//! Times TPC-H, TPC-DS or a log of events on Penstock and on its peers, on the same data and the same cores.
 //!
 //! Each engine runs in a process of its own and leaves its figures in a file, so the steps can
 //! also run apart, on a machine that gives little time to each.
@@ -6,26 +6,29 @@
 mod changes;
 mod duckdb;
 mod estimates;
+mod events;
 mod figures;
 mod files;
 mod generate;
+mod interface;
 mod monitoring;
+mod options;
 mod ours;
 mod profile;
 mod random;
 mod report;
 mod server;
 mod spooling;
+mod startup;
 mod suite;
 
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
 use clap::Parser;
-use penstock_cli::tpch;
 use penstock_tests::sql_files;
 
-use suite::Suite;
+use options::Options;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -33,7 +36,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 #[derive(Parser)]
-#[command(about = "Times TPC-H or TPC-DS on Penstock and on DuckDB")]
+#[command(about = "Times TPC-H, TPC-DS or a log of events on Penstock and on its peers")]
 enum Step {
     /// Every step: generate Parquet, load and time both engines, and compare them
     All(Options),
@@ -47,8 +50,20 @@ enum Step {
     Monitoring(Options),
     /// Show where each hot query of the loaded Penstock spends its time
     Profile(Options),
-    /// Load and time DuckDB
+    /// Load and time DuckDB, and with --parquet time Polars too
     Duckdb(Options),
+    /// Time both terminals from their start to the end of a small query of the loaded tables
+    Startup(Options),
+    #[command(hide = true)]
+    LoadTask {
+        #[arg(value_parser = from_json)]
+        options: Options,
+    },
+    #[command(hide = true)]
+    TimeTask {
+        #[arg(value_parser = from_json)]
+        options: Options,
+    },
     /// Check that the answers agree, and print the figures
     Report(Options),
     /// Compare the estimates of joins with their rows, and the plans of reordered FROM lists
@@ -71,65 +86,13 @@ enum Step {
     Random(random::Options),
 }
 
-#[derive(Clone, clap::Args)]
-struct Options {
-    #[arg(long, value_enum, default_value_t = Suite::Tpch)]
-    suite: Suite,
-    #[arg(long, default_value_t = 1.0, value_parser = tpch::parse_scale)]
-    scale: f64,
-    /// Where data and figures go. Without it, `all` uses a temporary folder
-    #[arg(long)]
-    folder: Option<PathBuf>,
-    /// Hot runs of each query, of which the fastest counts
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
-    runs: u32,
-    #[arg(long, value_delimiter = ',', default_value = "cpu,gpu", value_parser = ["cpu", "gpu", "auto"])]
-    devices: Vec<String>,
-    /// Only these queries
-    #[arg(long, value_delimiter = ',')]
-    queries: Vec<usize>,
-    /// The memory that each engine may use for its queries
-    #[arg(long)]
-    memory_gb: Option<f64>,
-    /// A setting of Penstock's
-    #[arg(long = "set", value_name = "NAME=VALUE")]
-    assignments: Vec<String>,
-    /// A Python that has DuckDB. Without it, the newest is installed into the folder
-    #[arg(long)]
-    python: Option<PathBuf>,
+/// Runs a hidden step in a new process, whose peak memory is then that step's alone.
+fn spawn(step: &str, options: &Options) -> Result<()> {
+    run(Command::new(std::env::current_exe()?).args([step, &serde_json::to_string(options)?]))
 }
 
-impl Options {
-    fn path(&self, name: &str) -> Result<PathBuf> {
-        let folder = self.folder.as_ref().ok_or("a step that runs alone needs --folder")?;
-        let folder = folder.join(format!("{}-{}", self.suite.name(), self.scale));
-        std::fs::create_dir_all(&folder)?;
-        Ok(folder.join(name))
-    }
-
-    fn queries(&self) -> Result<Vec<(usize, String)>> {
-        let mut queries = self.suite.queries(self)?;
-        queries.retain(|(number, _)| self.queries.is_empty() || self.queries.contains(number));
-        Ok(queries)
-    }
-
-    /// Runs one of our steps in a new process, whose peak memory is then that step's alone.
-    fn spawn(&self, step: &str, device: &str) -> Result<()> {
-        let mut command = Command::new(std::env::current_exe()?);
-        command.args([
-            step,
-            "--suite",
-            self.suite.name(),
-            "--devices",
-            device,
-            "--scale",
-            &self.scale.to_string(),
-        ]);
-        command.args(["--runs", &self.runs.to_string(), "--folder"]).args(&self.folder);
-        command.args(self.queries.iter().map(|number| format!("--queries={number}")));
-        command.args(self.memory_gb.map(|gigabytes| format!("--memory-gb={gigabytes}")));
-        run(command.args(self.assignments.iter().map(|assignment| format!("--set={assignment}"))))
-    }
+fn from_json(text: &str) -> serde_json::Result<Options> {
+    serde_json::from_str(text)
 }
 
 fn run(command: &mut Command) -> Result<()> {
@@ -146,14 +109,15 @@ fn all_steps(mut options: Options) -> Result<()> {
         options.devices.retain(|device| device != "gpu");
     }
     generate::everything(&options)?;
-    options.spawn("load", "cpu")?;
+    spawn("load-task", &options)?;
     time_each_device(&options)?;
     duckdb::load_and_time(&options)?;
     report::print(&options)
 }
 
 fn time_each_device(options: &Options) -> Result<()> {
-    options.devices.iter().try_for_each(|device| options.spawn("time", device))
+    let on = |device: &String| Options { devices: vec![device.clone()], ..options.clone() };
+    options.devices.iter().try_for_each(|device| spawn("time-task", &on(device)))
 }
 
 fn sql_tests(folder: &std::path::Path) -> Result<()> {
@@ -173,10 +137,9 @@ fn main() -> ExitCode {
     let ran = match Step::parse() {
         Step::All(options) => all_steps(options),
         Step::Generate(options) => generate::everything(&options),
-        Step::Load(options) => ours::load(&options),
-        Step::Time(options) if options.devices.len() == 1 => {
-            ours::time(&options, &options.devices[0])
-        }
+        Step::Load(options) | Step::LoadTask { options } => ours::load(&options),
+        Step::TimeTask { options } => ours::time(&options, &options.devices[0]),
+        Step::Startup(options) => startup::compare(&options),
         Step::Time(options) => time_each_device(&options),
         Step::Monitoring(options) => monitoring::run(&options),
         Step::Profile(options) => profile::print(&options),

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use penstock::Connection;
+use penstock::{Connection, GpuStatistics};
 use penstock_tests::texts;
 
 use crate::{Options, Result, ours};
@@ -39,19 +39,12 @@ fn profile(connection: &mut Connection, sql: &str, runs: u32) -> Result<f64> {
     let (seconds, id, before, after) = all[0];
     let nodes = format!("information_schema.node_info WHERE stmt_id = {}", id.unwrap_or_default());
     let in_nodes = format!("SELECT round((sum(seconds) * 1e3)::NUMERIC, 2) FROM {nodes}");
-    println!(
-        "{:.2} ms (first {:.0}), {} in nodes; {} dispatches, {} waits, {} compiles, {} kB up, {} kB down",
-        seconds * 1e3,
-        first_seconds * 1e3,
-        texts(connection.query(&in_nodes)?)?.concat().concat(),
-        after.dispatches - before.dispatches,
-        after.waits - before.waits,
-        after.kernels_compiled - before.kernels_compiled,
-        (after.column_bytes_uploaded + after.other_bytes_uploaded
-            - (before.column_bytes_uploaded + before.other_bytes_uploaded))
-            / 1000,
-        (after.bytes_downloaded - before.bytes_downloaded) / 1000,
-    );
+    let in_nodes = texts(connection.query(&in_nodes)?)?.concat().concat();
+    print!("{:.2} ms (first {:.0}), {in_nodes} in nodes", seconds * 1e3, first_seconds * 1e3);
+    if after.dispatches > before.dispatches {
+        print!("; {}", device_work(seconds, &before, &after));
+    }
+    println!();
     let slowest = format!(
         "SELECT round((seconds * 1e3)::NUMERIC, 2), node_id, node_type, rows, coalesce(comment, '')
          FROM {nodes} AND seconds >= {} ORDER BY node_id",
@@ -64,4 +57,22 @@ fn profile(connection: &mut Connection, sql: &str, runs: u32) -> Result<f64> {
         );
     }
     Ok(seconds)
+}
+
+/// What decides a query's speed on any card. The least that it can read is each column once.
+fn device_work(seconds: f64, before: &GpuStatistics, after: &GpuStatistics) -> String {
+    let more = |count: fn(&GpuStatistics) -> u64| count(after) - count(before);
+    format!(
+        "host {:.2} ms; {} MB scanned (least {}), {} MB of tables and rows; {} kB up, {} kB down; \
+         {} dispatches, {} waits, {} compiles",
+        (seconds - (after.busy - before.busy).as_secs_f64()) * 1e3,
+        more(|it| it.column_bytes_scanned) / 1_000_000,
+        more(|it| it.column_bytes_scanned - it.column_bytes_rescanned) / 1_000_000,
+        more(|it| it.working_bytes) / 1_000_000,
+        more(|it| it.column_bytes_uploaded + it.other_bytes_uploaded) / 1000,
+        more(|it| it.bytes_downloaded) / 1000,
+        more(|it| it.dispatches),
+        more(|it| it.waits),
+        more(|it| it.kernels_compiled),
+    )
 }

@@ -9,14 +9,15 @@ const FLOAT_TOLERANCE: f64 = 1e-9;
 const MAX_HOST_ROWS: u64 = 10_000;
 
 pub fn print(options: &Options) -> Result<()> {
-    let peer: Option<Run> = figures::read(&options.path("duckdb.json")?)?;
+    let peer: Option<Run> = figures::read(&options.figures("duckdb")?)?;
+    let polars: Option<Run> = figures::read(&options.figures("polars")?)?;
     let (suite, scale) = (options.suite.name(), options.scale);
     println!(
         "{suite} at scale {scale}. Times are in ms; a ratio is Penstock's hot time over DuckDB's."
     );
     for (engine, file) in [("Penstock", "penstock-load.json"), ("DuckDB", "duckdb-load.json")] {
         if let Some(Load { seconds, size_bytes, peak_bytes, source }) =
-            figures::read(&options.path(file)?)?
+            figures::read(&options.path(file)?)?.filter(|_| !options.parquet)
         {
             let (size, peak) = (size_bytes / 1_000_000, peak_bytes / 1_000_000);
             println!(
@@ -26,8 +27,9 @@ pub fn print(options: &Options) -> Result<()> {
     }
     let mut wrong = Vec::new();
     for device in &options.devices {
-        if let Some(run) = figures::read(&options.path(&format!("penstock-{device}.json"))?)? {
+        if let Some(run) = figures::read(&options.our_figures(device)?)? {
             wrong.extend(print_run(device, &run, peer.as_ref()));
+            polars.iter().for_each(|polars| print_second_peer(&run, polars));
         }
     }
     if wrong.is_empty() {
@@ -69,7 +71,7 @@ fn print_run(device: &str, run: &Run, peer: Option<&Run>) -> Vec<String> {
                 theirs.cold_seconds * 1e3,
                 theirs.hot_seconds * 1e3
             );
-            ratios.push(ratio);
+            ratios.push((ours.number, ratio));
         }
         let is_partly_on_cpu = device == "gpu" && ours.host_rows > MAX_HOST_ROWS;
         println!("{}", if is_partly_on_cpu { "  (partly on the CPU)" } else { "" });
@@ -81,10 +83,27 @@ fn print_run(device: &str, run: &Run, peer: Option<&Run>) -> Vec<String> {
         total(|query| query.hot_seconds)
     );
     if !ratios.is_empty() {
-        let mean = (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp();
-        println!("geometric mean of the ratios: {mean:.2}");
+        println!("{}", summary(&ratios));
     }
     wrong
+}
+
+fn print_second_peer(run: &Run, peer: &Run) {
+    let ratio = |theirs: &Query| {
+        let ours = run.queries.iter().find(|ours| ours.number == theirs.number)?;
+        Some((ours.number, ours.hot_seconds / theirs.hot_seconds))
+    };
+    let ratios: Vec<_> = peer.queries.iter().filter_map(ratio).collect();
+    println!("over {}, on {} queries: {}", peer.description, ratios.len(), summary(&ratios));
+}
+
+/// Of each query's number and ratio.
+fn summary(ratios: &[(usize, f64)]) -> String {
+    let mean =
+        (ratios.iter().map(|(_, ratio)| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp();
+    let (number, worst) =
+        ratios.iter().copied().max_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or_default();
+    format!("geometric mean of the ratios {mean:.2}; the worst is {worst:.2}, of query {number}")
 }
 
 fn compare(ours: &Query, theirs: &Query) -> std::result::Result<&'static str, String> {

@@ -5,12 +5,13 @@ use penstock_cli::tpch;
 use tpcdsgen::config::{Session, SessionBuilder};
 use tpcdsgen_arrow as ds;
 
-use crate::{Options, Result, duckdb};
+use crate::{Options, Result, duckdb, events};
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum, serde::Serialize, serde::Deserialize)]
 pub enum Suite {
     Tpch,
     Tpcds,
+    Events,
 }
 
 type Generator = fn(Session) -> BatchSource;
@@ -40,6 +41,7 @@ impl Suite {
         match self {
             Suite::Tpch => "tpch",
             Suite::Tpcds => "tpcds",
+            Suite::Events => "events",
         }
     }
 
@@ -47,26 +49,33 @@ impl Suite {
         match self {
             Suite::Tpch => tpch::TABLES.to_vec(),
             Suite::Tpcds => TPCDS_TABLES.iter().map(|(table, _)| *table).collect(),
+            Suite::Events => vec!["events"],
         }
     }
 
     pub fn generate(self, table: &str, scale: f64) -> Result<Vec<BatchSource>> {
-        if self == Suite::Tpch {
-            return Ok(tpch::generate(table, scale));
-        }
-        let (_, generator) =
-            TPCDS_TABLES.iter().find(|(name, _)| *name == table).ok_or("no such table")?;
-        Ok(vec![generator(SessionBuilder::new().with_scale_factor(scale).build()?)])
+        Ok(match self {
+            Suite::Tpch => tpch::generate(table, scale),
+            Suite::Tpcds => {
+                let (_, generator) =
+                    TPCDS_TABLES.iter().find(|(name, _)| *name == table).ok_or("no such table")?;
+                vec![generator(SessionBuilder::new().with_scale_factor(scale).build()?)]
+            }
+            Suite::Events => events::generate(scale)?,
+        })
     }
 
     /// Every query, with its number.
     pub fn queries(self, options: &Options) -> Result<Vec<(usize, String)>> {
-        use penstock_tests::tpch::{QUERIES, query};
-        match self {
-            Suite::Tpch => {
+        use penstock_tests::tpch::{QUERIES, other_query, query};
+        match (self, options.other_literals) {
+            (Suite::Tpch, is_other) => {
+                let query = if is_other { other_query } else { query };
                 Ok(QUERIES.map(|number| (number, query(number, options.scale))).collect())
             }
-            Suite::Tpcds => duckdb::tpcds_queries(options),
+            (_, true) => Err("only TPC-H has other literals".into()),
+            (Suite::Tpcds, _) => duckdb::tpcds_queries(options),
+            (Suite::Events, _) => Ok(events::queries()),
         }
     }
 }

@@ -27,12 +27,46 @@ const PARAMETERS: [&[&str]; 22] = [
     &["13", "31", "23", "29", "30", "18", "17"],
 ];
 
+/// Others that the specification allows.
+const OTHER_PARAMETERS: [&[&str]; 22] = [
+    &["67"],
+    &["38", "COPPER", "AFRICA"],
+    &["MACHINERY", "1995-03-27"],
+    &["1996-11-01"],
+    &["EUROPE", "1996-01-01"],
+    &["1997-01-01", "0.03", "25"],
+    &["JAPAN", "KENYA"],
+    &["INDIA", "ASIA", "PROMO BRUSHED TIN"],
+    &["salmon"],
+    &["1994-06-01"],
+    &["PERU"],
+    &["AIR", "FOB", "1996-01-01"],
+    &["express", "deposits"],
+    &["1993-02-01"],
+    &["1994-08-01"],
+    &["Brand#21", "SMALL PLATED", "2", "7", "11", "28", "31", "40", "44", "50"],
+    &["Brand#52", "JUMBO PKG"],
+    &["313"],
+    &["Brand#55", "Brand#11", "Brand#42", "7", "14", "29"],
+    &["ivory", "1997-01-01", "ROMANIA"],
+    &["VIETNAM"],
+    &["10", "14", "20", "22", "26", "32", "34"],
+];
+
 /// The queries of which only the first rows are wanted, which the templates leave unsaid.
 const LIMITS: [(usize, u32); 5] = [(2, 100), (3, 10), (10, 20), (18, 100), (21, 100)];
 
 pub fn query(number: usize, scale: f64) -> String {
+    at_scale(number, PARAMETERS[number - 1], scale)
+}
+
+pub fn other_query(number: usize, scale: f64) -> String {
+    at_scale(number, OTHER_PARAMETERS[number - 1], scale)
+}
+
+fn at_scale(number: usize, parameters: &[&str], scale: f64) -> String {
     let fraction = format!("{:.12}", 0.0001 / scale);
-    let mut parameters = PARAMETERS[number - 1].to_vec();
+    let mut parameters = parameters.to_vec();
     if number == 11 {
         parameters.push(fraction.trim_end_matches('0'));
     }
@@ -40,7 +74,7 @@ pub fn query(number: usize, scale: f64) -> String {
 }
 
 /// One statement, without its `;`.
-pub fn query_with(number: usize, parameters: &[&str]) -> String {
+fn query_with(number: usize, parameters: &[&str]) -> String {
     let template = tpchgen::q_and_a::queries::query(number as i32).expect("TPC-H has 22 queries");
     let mut text = template.replace(":s", "0").replace("day (3)", "day");
     // From the last, so that `:1` is not found in `:10`.

@@ -53,21 +53,12 @@ fn scale_1() {
 }
 
 fn other_literals_compile_and_upload_nothing(gpu: &mut Connection) {
-    let others: [(usize, &[&str]); 7] = [
-        (1, &["67"]),
-        (3, &["MACHINERY", "1995-03-27"]),
-        (5, &["EUROPE", "1996-01-01"]),
-        (6, &["1997-01-01", "0.03", "25"]),
-        (12, &["AIR", "FOB", "1996-01-01"]),
-        (14, &["1993-02-01"]),
-        (19, &["Brand#55", "Brand#11", "Brand#42", "7", "14", "29"]),
-    ];
     let counts = |gpu: &Connection| {
         gpu.gpu().map(|(_, done)| (done.kernels_compiled, done.column_bytes_uploaded))
     };
-    for (number, parameters) in others {
+    for number in [1, 3, 5, 6, 12, 14, 19] {
         let before = counts(gpu);
-        assert!(!query(gpu, &tpch::query_with(number, parameters)).is_empty());
+        assert!(!query(gpu, &tpch::other_query(number, 1.0)).is_empty());
         assert_eq!(counts(gpu), before, "query {number}");
     }
 }

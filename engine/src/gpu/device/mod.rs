@@ -46,6 +46,14 @@ pub struct GpuStatistics {
     pub other_bytes_uploaded: u64,
     /// Bytes of rows copied to the host.
     pub bytes_downloaded: u64,
+    /// Bytes of packed columns that kernels went through, apart from the heaps of texts.
+    pub column_bytes_scanned: u64,
+    /// The part of those that the same run of nodes had scanned before.
+    pub column_bytes_rescanned: u64,
+    /// Bytes of tables, and of room for rows between kernels.
+    pub working_bytes: u64,
+    /// How long the device worked, as the thread that submits saw it.
+    pub busy: std::time::Duration,
     /// Kernel launches.
     pub dispatches: u64,
     /// The times that a statement waited for a kernel's results.

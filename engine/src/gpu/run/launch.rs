@@ -154,6 +154,7 @@ impl Run<'_> {
             self.outcome(launch)?.accept()?;
         }
         let completion = completion?;
+        self.gpu.device.record(|totals| totals.busy += completion.time);
         let note = format!("kernel {kernel}");
         let mut counts = vec![rows];
         for ((booking, drops), kept) in

@@ -29,9 +29,10 @@ use std::thread;
 
 use datafusion::arrow::array::RecordBatch;
 use futures::StreamExt;
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use parking_lot::Mutex;
 use penstock_shaders::{Memory, Step};
+use penstock_storage::{ColumnId, TableId};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
@@ -79,6 +80,8 @@ struct Run<'a> {
     shared_builds: Vec<SharedBuild>,
     /// Work that nothing has waited for yet. The next launch takes it along.
     deferred: Mutex<Vec<Launch>>,
+    /// Each slab's first row that a kernel began at.
+    scanned: Mutex<HashSet<(TableId, ColumnId, u64)>>,
     /// The first failure among pipelines that run together, which stops the others.
     failure: OnceLock<Error>,
     /// Has no bound once a row was sent: the run cannot start again, and now needs only batches.
@@ -136,6 +139,7 @@ impl Attempt {
             output,
             translator: Translator::new(TextBounds::within(&self.root, &self.statement)),
             deferred: Mutex::default(),
+            scanned: Mutex::default(),
             failure: OnceLock::new(),
             overdraft_bytes: self.overdraft_bytes.into(),
             culprit: &self.culprit,
@@ -167,6 +171,7 @@ impl Run<'_> {
     }
 
     fn allocate(&self, name: &str, words: u64) -> Result<Memory> {
+        self.gpu.device.record(|totals| totals.working_bytes += 4 * words);
         Ok(self.gpu.allocate(name, words, self.overdraft_bytes.load(Relaxed))?)
     }
 

@@ -7,9 +7,10 @@ use std::thread::JoinHandle;
 
 use hashbrown::HashMap;
 use parking_lot::Mutex;
+use penstock_shaders::abi::BLOCK_ROWS;
 use penstock_shaders::layout::Slab;
 use penstock_shaders::{Class, Expr, Field, Op, Step};
-use penstock_storage::{Chunk, ChunkId, ColumnId};
+use penstock_storage::{Chunk, ChunkId, ColumnId, TableId};
 
 use super::feed::{Booking, Stage};
 use super::part::{Origin, Part, Span};
@@ -48,6 +49,7 @@ impl Drop for Lookahead {
 }
 
 struct TableScan {
+    id: TableId,
     title: String,
     output: Vec<Field>,
     /// `None` for the row id.
@@ -89,6 +91,7 @@ impl Run<'_> {
         let chunks = crate::table::scanned_chunks(table, &scan.chunks);
         let all_rows: u64 = chunks.iter().map(|placed| u64::from(placed.chunk.rows)).sum();
         let shared = Arc::new(TableScan {
+            id: table.id,
             title: format!("Scan of {}", scan.table.name),
             columns: scan.sources.iter().zip(&output).map(column).collect::<Result<_>>()?,
             output,
@@ -133,6 +136,16 @@ impl Run<'_> {
         parts.reverse();
         Ok(parts)
     }
+
+    fn count_scan(&self, (table, column): (TableId, ColumnId), slab: &Slab, spans: &[Span]) {
+        let blocks: u64 = spans.iter().map(|span| span.rows.div_ceil(BLOCK_ROWS.into())).sum();
+        let bytes = 4 * slab.format.slab_words(blocks as u32);
+        let is_new = self.scanned.lock().insert((table, column, spans[0].position));
+        self.gpu.device.record(|totals| {
+            totals.column_bytes_scanned += bytes;
+            totals.column_bytes_rescanned += if is_new { 0 } else { bytes };
+        });
+    }
 }
 
 impl SegmentScan {
@@ -161,6 +174,7 @@ impl SegmentScan {
                     let slab =
                         table.slab(run.statement, (field, column), spans, Some(overdraft_bytes))?;
                     size_bytes += Allocation::of(&slab.memory).size_bytes();
+                    run.count_scan((table.id, column.id), &slab, spans);
                     Op::Decode(slab)
                 }
                 None => Op::Position,
