@@ -325,6 +325,7 @@ impl Job {
             shared: Arc::new(exec::SharedPlans::of(&plan.root)),
             memory,
             supply: Arc::default(),
+            stretch: None,
             last_rounds: Default::default(),
             gpu,
         };

@@ -71,7 +71,7 @@ fn plan(node: &Node, statement: &Arc<Statement>) -> Result<Planned> {
     let foreign =
         || Ok(Pipeline::new(Source::foreign(node, exec::lower(node, statement)?)).ready());
     Ok(match &node.op {
-        _ if node.device != Device::Cpu => return foreign(),
+        _ if node.device != Device::Cpu || node.in_stretches().is_some() => return foreign(),
         Op::Scan(scan) => {
             Pipeline::new(Source::Scan(TableScan::new(node, scan, statement)?)).ready()
         }

@@ -3,10 +3,13 @@
 //! Each worker starts a chunk of its own, so that cold chunks are read and decompressed in
 //! parallel. Once none is left, or memory is short, it joins a chunk that another has started.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::data::{BATCH_ROWS, Batch, DecodeClock, StoredColumn};
+use penstock_storage::BLOCK_ROWS;
+
+use super::data::{BATCH_ROWS, Batch, DecodeClock, Picks, StoredColumn, loops};
 use super::pipeline::Read;
 use crate::exec::Statement;
 use crate::monitor::{Counters, Stage};
@@ -33,6 +36,8 @@ pub struct TableScan {
 #[repr(align(64))]
 struct ScannedChunk {
     placed: PlacedChunk,
+    rows: Range<usize>,
+    /// Starts a block.
     next_row: AtomicUsize,
 }
 
@@ -53,18 +58,25 @@ impl TableScan {
             }
             Ok(ScannedColumn { field: field.clone(), source, dictionary })
         };
-        let chunks = table::scanned_chunks(table, &scan.chunks).into_iter();
+        let whole = |placed: PlacedChunk| {
+            let rows = 0..placed.chunk.rows as usize;
+            (placed, rows)
+        };
+        let slices = match statement.stretch.as_ref().and_then(|it| it.slices.get(&node.id)) {
+            Some(slices) => slices.clone(),
+            None => table::scanned_chunks(table, &scan.chunks).into_iter().map(whole).collect(),
+        };
         let stored = || {
             scan.sources.iter().filter_map(|source| match *source {
                 ScanSource::Column(id) | ScanSource::Codes(id) => Some(id),
                 ScanSource::RowId => None,
             })
         };
-        let sizes = chunks.as_slice().iter().map(|it| table::loaded_bytes(&it.chunk, stored()));
+        let sizes = slices.iter().map(|(it, _)| table::loaded_bytes(&it.chunk, stored()));
         let max_open_chunks = statement.memory.chunks_at_once(sizes.max().unwrap_or(0));
         Ok(Arc::new(TableScan {
             statement: statement.clone(),
-            chunks: chunks.map(|placed| ScannedChunk { placed, next_row: 0.into() }).collect(),
+            chunks: slices.into_iter().map(ScannedChunk::new).collect(),
             columns: node.output.iter().zip(&scan.sources).map(column).collect::<Result<_>>()?,
             next_chunk: 0.into(),
             max_open_chunks,
@@ -75,15 +87,15 @@ impl TableScan {
 
     /// How many workers it keeps busy, if each row leads to `fanout` rows of work.
     pub fn workers(&self, fanout: usize) -> usize {
-        let rows: usize = self.chunks.iter().map(ScannedChunk::rows).sum();
-        let batches = self.chunks.iter().map(|chunk| chunk.rows().div_ceil(BATCH_ROWS)).sum();
+        let rows: usize = self.chunks.iter().map(|chunk| chunk.rows.len()).sum();
+        let batches = self.chunks.iter().map(|chunk| chunk.rows.len().div_ceil(BATCH_ROWS)).sum();
         let wanted = rows.saturating_mul(fanout).div_ceil(ROWS_PER_WORKER);
         wanted.min(batches).min(self.statement.threads).max(1)
     }
 
     fn claim_chunk(&self) -> Option<usize> {
         let rows_left =
-            |chunk: &ScannedChunk| chunk.rows().saturating_sub(chunk.next_row.load(Relaxed));
+            |chunk: &ScannedChunk| chunk.rows.end.saturating_sub(chunk.next_row.load(Relaxed));
         if self.max_open_chunks < self.statement.threads
             && let Some(oldest) = self.next_chunk.load(Relaxed).checked_sub(self.max_open_chunks)
             && self.chunks.get(oldest).is_some_and(|chunk| rows_left(chunk) > 0)
@@ -100,8 +112,8 @@ impl TableScan {
 }
 
 impl ScannedChunk {
-    fn rows(&self) -> usize {
-        self.placed.chunk.rows as usize
+    fn new((placed, rows): (PlacedChunk, Range<usize>)) -> ScannedChunk {
+        ScannedChunk { placed, next_row: (rows.start / BLOCK_ROWS * BLOCK_ROWS).into(), rows }
     }
 }
 
@@ -124,9 +136,12 @@ impl ScanReader {
         loop {
             if let Some(chunk) = self.chunk.map(|index| &self.scan.chunks[index]) {
                 let first_row = chunk.next_row.fetch_add(rows, Relaxed);
-                if first_row < chunk.rows() {
-                    let batch = self.batch(chunk, first_row, rows.min(chunk.rows() - first_row));
-                    return Ok(Some(Read { batch, starts_chunk: first_row == 0 }));
+                if first_row < chunk.rows.end {
+                    let batch = self.batch(chunk, first_row, rows.min(chunk.rows.end - first_row));
+                    return Ok(Some(Read {
+                        batch,
+                        starts_chunk: first_row.max(chunk.rows.start) == 0,
+                    }));
                 }
             }
             self.chunk = self.scan.claim_chunk();
@@ -146,7 +161,10 @@ impl ScanReader {
                 None => batch.add_row_ids(field.var, first_id, field.class()),
             }
         }
-        batch
+        match chunk.rows.start.saturating_sub(first_row) {
+            0 => batch,
+            before => batch.select(&Picks::new(loops::count_from(before as u32, rows - before))),
+        }
     }
 
     fn load(&mut self, index: usize) -> Result<()> {
@@ -154,11 +172,13 @@ impl ScanReader {
         let chunk = &chunks[index].placed.chunk;
         self.columns.fill(None);
         // Workers that share a cold chunk start at different columns.
-        for position in (0..columns.len()).map(|turn| (turn + self.worker) % columns.len()) {
+        let first = self.worker + statement.stretch.as_ref().map_or(0, |it| it.number);
+        for position in (0..columns.len()).map(|turn| (first + turn) % columns.len()) {
             let ScannedColumn { field, source, dictionary } = &columns[position];
             let (ScanSource::Column(id) | ScanSource::Codes(id)) = *source else { continue };
             statement.cancellation.check()?;
             let encoded = statement.tables.column(chunk, id, read, decompress)?;
+            statement.stretch.iter().for_each(|it| it.loaded.lock().push(encoded.clone()));
             let mut stored = StoredColumn::new(encoded, field, self.clock.clone());
             if let Some(dictionary) = dictionary {
                 stored = stored.with_codes(dictionary, chunk.id);

@@ -13,6 +13,7 @@ mod recursive;
 mod seen;
 mod shared;
 mod statement;
+mod stretches;
 mod tasks;
 pub mod text;
 mod unnest;
@@ -28,7 +29,8 @@ pub use cancellation::Cancellation;
 pub use clock::Wait;
 pub use shared::SharedPlans;
 pub use statement::Statement;
-pub use tasks::{cooperative, drain, holding, merged, side_by_side, started};
+pub use stretches::Stretch;
+pub use tasks::{cooperative, drain, holding, in_turn, merged, side_by_side, started};
 
 use crate::plan::{Device, Node, Op};
 use crate::{Result, cpu, files, gpu};
@@ -52,6 +54,9 @@ pub trait Producer: Send + Sync {
 pub fn lower(node: &Node, statement: &Arc<Statement>) -> Result<Arc<dyn Producer>> {
     match &node.op {
         _ if node.device == Device::Gpu => gpu::lower(node, statement),
+        _ if node.is_presorted() || node.in_stretches().is_some() => {
+            stretches::lower(node, statement)
+        }
         Op::Scan(_)
         | Op::Filter(_)
         | Op::Transform(_)

@@ -6,7 +6,7 @@ use hashbrown::HashMap;
 use penstock_storage::{Snapshot, Table};
 
 use super::part::Supply;
-use super::{Bulletin, Cancellation, SharedPlans};
+use super::{Bulletin, Cancellation, SharedPlans, Stretch};
 use crate::Result;
 use crate::gpu::Gpu;
 use crate::memory::{Allowance, Parked};
@@ -28,6 +28,8 @@ pub struct Statement {
     pub shared: Arc<SharedPlans>,
     pub memory: Arc<Allowance>,
     pub supply: Arc<Supply>,
+    /// Present in the plan of one stretch.
+    pub stretch: Option<Arc<Stretch>>,
     /// Within a round of a recursive query, the rows that the one before added, by the query's id.
     pub last_rounds: HashMap<u32, Vec<Parked>>,
     /// Present if any node is placed on it.

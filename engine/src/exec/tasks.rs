@@ -1,5 +1,6 @@
 //! Ways to spread a producer's work over the runtime's threads.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -38,20 +39,36 @@ pub fn merged(producer: Arc<dyn Producer>) -> BatchStream {
     if producer.partitions() == 1 {
         return producer.stream(0);
     }
-    let start = async move {
-        let (sender, batches) = mpsc::channel(1);
-        let mut workers = JoinSet::new();
-        for partition in 0..producer.partitions() {
-            let (rows, sender) = (producer.clone().stream(partition), sender.clone());
-            workers.spawn(rows.map(Ok).forward(sender.sink_map_err(drop)));
-        }
-        // A worker that panicked must not pass for one that ran out of rows.
-        let failures = stream::unfold(workers, |mut workers| async move {
-            Some((workers.join_next().await?, workers))
-        });
-        batches.chain(failures.filter_map(|ended| async move { Some(Err(ended.err()?.into())) }))
+    let streams = move || (0..producer.partitions()).map(move |it| producer.clone().stream(it));
+    async move { spawned(streams(), 1) }.flatten_stream().boxed()
+}
+
+/// One stream after another, while `at_once` of them are computed.
+pub fn in_turn(
+    streams: impl Iterator<Item = BatchStream> + Send + 'static,
+    at_once: usize,
+) -> BatchStream {
+    /// About those of the longest stretch, so that its thread need not wait for its turn.
+    const AHEAD_BATCHES: usize = 32;
+    let mut started = streams.map(|rows| spawned([rows], AHEAD_BATCHES));
+    let mut running = VecDeque::new();
+    let next = move || {
+        running.extend(started.by_ref().take(at_once - running.len()));
+        running.pop_front()
     };
-    start.flatten_stream().boxed()
+    stream::iter(std::iter::from_fn(next)).flatten().boxed()
+}
+
+/// Starts a task for each stream. Together they run `ahead` batches ahead of the reader.
+fn spawned(streams: impl IntoIterator<Item = BatchStream>, ahead: usize) -> BatchStream {
+    let (sender, batches) = mpsc::channel(ahead);
+    let send = |rows: BatchStream| rows.map(Ok).forward(sender.clone().sink_map_err(drop));
+    let workers: JoinSet<_> = streams.into_iter().map(send).collect();
+    // A worker that panicked must not pass for one that ran out of rows.
+    let ends = stream::unfold(workers, |mut workers| async move {
+        Some((workers.join_next().await?, workers))
+    });
+    batches.chain(ends.filter_map(|ended| async move { Some(Err(ended.err()?.into())) })).boxed()
 }
 
 /// Reads a producer to its end on as many workers as it keeps busy, each with a sink of its own.

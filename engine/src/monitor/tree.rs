@@ -106,7 +106,7 @@ impl NodeTree {
             counters: Arc::default(),
         });
         tree.stages.insert((NodeTree::SINK, Stage::Main), 0);
-        tree.add(root, 0, Device::Cpu, 1);
+        tree.add(root, 0, Device::Cpu, 1, None);
         tree
     }
 
@@ -165,7 +165,18 @@ impl NodeTree {
         self.pipelines
     }
 
-    fn add(&mut self, node: &Node, mut parent: usize, consumer: Device, mut pipeline: u32) {
+    /// `order` names the clustering key that a node above relies on.
+    fn add(
+        &mut self,
+        node: &Node,
+        mut parent: usize,
+        consumer: Device,
+        mut pipeline: u32,
+        order: Option<&str>,
+    ) {
+        let stretches =
+            if node.is_presorted() { node.stretches.as_deref() } else { node.in_stretches() };
+        let order = order.or(stretches.map(|it| &*it.key_name));
         let crossing = match (node.device, consumer) {
             (Device::Gpu, Device::Cpu) => Some((Stage::Download, "GpuToCpu", Device::Gpu)),
             (Device::Cpu, Device::Gpu) => Some((Stage::Upload, "CpuToGpu", Device::Gpu)),
@@ -183,7 +194,8 @@ impl NodeTree {
         };
         for (stage, node_type, device) in merge.into_iter().chain(crossing).chain(stages(node)) {
             // A node that must have all its rows ends a pipeline, and so does leaving a device.
-            let takes_all = matches!(node.op, Op::Reduce(_) | Op::Sort { .. } | Op::Window(_));
+            let takes_all = matches!(node.op, Op::Reduce(_) | Op::Sort { .. } | Op::Window(_))
+                && order.is_none();
             let has_crossed = self.producers[parent].node_type == "CpuToGpu" && crossing.is_some();
             let is_first = self.producers[parent].pipeline != pipeline;
             let is_last_on_gpu = self.producers[parent].node_type == "GpuToCpu";
@@ -202,11 +214,15 @@ impl NodeTree {
                 node_type,
                 parent: Some(parent),
                 device,
-                comment: if stage == subject { comment(node) } else { String::new() },
+                comment: if stage == subject {
+                    comment(node, order.is_some())
+                } else {
+                    String::new()
+                },
                 estimated_rows: rows_of.estimated_rows,
                 fallback: node.fallback.clone().filter(|_| stage == Stage::Main),
                 pipeline,
-                about: is_described.then(|| about(node)).flatten(),
+                about: is_described.then(|| about(node, order)).flatten(),
                 columns: node.output.len(),
                 text_keys: if is_described { text_keys(node) } else { Vec::new() },
                 counters: Arc::default(),
@@ -223,19 +239,32 @@ impl NodeTree {
             let streams = place == last
                 && !matches!(node.op, Op::UnionAll(_) | Op::Shared { .. } | Op::Recursive { .. });
             let own = if streams { pipeline } else { self.new_pipeline() };
-            self.add(input, parent, node.device, own);
+            self.add(input, parent, node.device, own, order);
         }
     }
 }
 
-fn about(node: &Node) -> Option<Arc<About>> {
-    let about = node.about.as_ref()?;
-    // A scan is described before the columns that no one reads are dropped.
-    let with_columns = || About {
-        details: [node.described(&Default::default()).details, about.details.clone()].concat(),
-        scan: about.scan.clone(),
-    };
-    Some(if about.scan.is_some() { Arc::new(with_columns()) } else { about.clone() })
+fn about(node: &Node, order: Option<&str>) -> Option<Arc<About>> {
+    let mut about = node.about.clone()?;
+    if about.scan.is_some() {
+        // A scan is described before the columns that no one reads are dropped.
+        Arc::make_mut(&mut about).details.splice(..0, node.described(&Default::default()).details);
+    }
+    if let Some((way, key)) = use_of_order(node).zip(order) {
+        let text = if about.scan.is_some() { way.to_owned() } else { format!("{way} on {key}") };
+        Arc::make_mut(&mut about).add("order used", text);
+    }
+    Some(about)
+}
+
+fn use_of_order(node: &Node) -> Option<&'static str> {
+    match node.op {
+        Op::Scan(_) => Some("in clustering order"),
+        Op::Join(_) => Some("merge"),
+        Op::Reduce(_) => Some("streaming"),
+        Op::Sort { .. } => Some("partial sort"),
+        _ => None,
+    }
 }
 
 fn text_keys(node: &Node) -> Vec<String> {
@@ -292,6 +321,7 @@ fn stages(node: &Node) -> Vec<(Stage, &'static str, Device)> {
         Op::Reduce(reduce) if reduce.aggregates.is_empty() => either("Distinct", "CpuDistinct"),
         Op::Reduce(_) => either("Reduce", "CpuReduce"),
         Op::Gather(_) => "DeferredGather",
+        Op::Sort { .. } if node.is_presorted() => return Vec::new(),
         Op::Sort { .. } => either("Sort", "CpuSort"),
         Op::Top { .. } => "Top",
         Op::Window(window) if window.calls.iter().all(|call| call.is_ranking()) => {
@@ -308,7 +338,13 @@ fn stages(node: &Node) -> Vec<(Stage, &'static str, Device)> {
     vec![(Stage::Main, main, node.device)]
 }
 
-fn comment(node: &Node) -> String {
+fn comment(node: &Node, uses_order: bool) -> String {
+    let (subject, way) = (subject(node), use_of_order(node).filter(|_| uses_order));
+    let parts = [Some(&*subject).filter(|it| !it.is_empty()), way];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(" ")
+}
+
+fn subject(node: &Node) -> String {
     match &node.op {
         Op::Scan(scan) => scan.table.to_string(),
         Op::Gather(gather) => gather.table.to_string(),

@@ -15,6 +15,7 @@ mod join_order;
 mod join_region;
 mod key_filter;
 mod merge;
+mod order;
 mod ordered_sets;
 mod pack;
 pub mod place;
@@ -69,6 +70,7 @@ pub fn optimize(
     optimizer.order_gathers(&mut root)?;
     fold_constant_row(&mut root);
     root.describe_all();
+    optimizer.use_order(&mut root)?;
     optimizer.encode_text(&mut root)?;
     optimizer.pack_keys(&mut root);
     prune::prune(&mut root, &returned);

@@ -25,20 +25,21 @@ fn place_node(node: &mut Node, gpu: Option<&Support>, consumer: Consumer, last_i
     let is_step = is_step(&node.op);
     // Sources and the steps that only move rows are host nodes on either path.
     let gpu_for_node = gpu.filter(|_| {
-        !matches!(
-            node.op,
-            Op::Files(_)
-                | Op::Values(_)
-                | Op::Statistics { .. }
-                | Op::Shared { .. }
-                | Op::Series { .. }
-                | Op::Gather(_)
-                | Op::Top { .. }
-                | Op::UnionAll(_)
-                | Op::Unnest(_)
-                | Op::Recursive { .. }
-                | Op::LastRound { .. }
-        )
+        !node.is_in_table_order()
+            && !matches!(
+                node.op,
+                Op::Files(_)
+                    | Op::Values(_)
+                    | Op::Statistics { .. }
+                    | Op::Shared { .. }
+                    | Op::Series { .. }
+                    | Op::Gather(_)
+                    | Op::Top { .. }
+                    | Op::UnionAll(_)
+                    | Op::Unnest(_)
+                    | Op::Recursive { .. }
+                    | Op::LastRound { .. }
+            )
     });
     node.fallback = gpu_for_node.and_then(|gpu| match node.op {
         _ if let Some(reason) = gpu.obstacle(node) => Some(reason),
@@ -96,7 +97,7 @@ pub fn cost(root: &Node, snapshot: &Snapshot, gpu: Option<&Gpu>, threads: usize)
         let values = match node.op {
             Op::Scan(_) => node.estimated_rows * node.output.len() as f64 / 2.0,
             Op::Join(_) | Op::Reduce(_) => input_rows * (HASH_VALUES + node.exprs().len() as f64),
-            Op::Sort { limit: Some(_), .. } => input_rows,
+            Op::Sort { limit, .. } if limit.is_some() || node.is_presorted() => input_rows,
             Op::Sort { .. } | Op::Window(_) => input_rows * SORT_VALUES,
             _ => input_rows * node.exprs().len() as f64,
         };

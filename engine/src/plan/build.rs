@@ -206,6 +206,7 @@ impl Node {
             fallback: None,
             about: None,
             hint,
+            stretches: None,
         }
     }
 

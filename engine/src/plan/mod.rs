@@ -15,6 +15,7 @@ mod facts;
 pub mod files;
 mod node;
 mod print;
+mod stretches;
 pub mod types;
 mod value;
 mod window;
@@ -29,6 +30,7 @@ pub use node::{
     Aggregate, AggregateFunction, Device, Field, Gather, Hint, Join, JoinKey, JoinKind, Node,
     NodeId, Op, Reduce, Scan, ScanSource, SortKey, TableRef,
 };
+pub use stretches::{OrderKey, Sorting, Stretches};
 pub use value::Value;
 pub use window::{Exclusion, Frame, FrameBound, Window, WindowCall, WindowFunction};
 

@@ -10,7 +10,7 @@ use penstock_storage::{ChunkId, ColumnId};
 use serde::{Deserialize, Serialize};
 
 use super::files::{FileFormat, Files};
-use super::{About, Class, Expr, ExprOp, Facts, Value, Var, Window, types};
+use super::{About, Class, Expr, ExprOp, Facts, Stretches, Value, Var, Window, types};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Node {
@@ -26,6 +26,7 @@ pub struct Node {
     pub fallback: Option<String>,
     pub about: Option<Arc<About>>,
     pub hint: Hint,
+    pub stretches: Option<Arc<Stretches>>,
 }
 
 /// What the query's writer has told the optimiser of a node.

@@ -11,7 +11,7 @@ use penstock_storage::{
     Chunk, ChunkId, ColumnData, ColumnId, EncodedColumn, Store, Table, TableId,
 };
 
-use super::ColumnDictionary;
+use super::{ChunkOrder, ColumnDictionary};
 use crate::Result;
 use crate::memory::Residents;
 use crate::monitor::Counters;
@@ -21,7 +21,11 @@ pub struct TableCache {
     columns: Mutex<Columns>,
     /// The newest dictionary of each column, with the table version that it is for.
     dictionaries: Mutex<HashMap<(TableId, ColumnId), VersionedDictionary>>,
+    orders: Mutex<HashMap<ChunkId, KnownOrder>>,
 }
+
+/// With the columns that it is for, and their contents.
+type KnownOrder = (Vec<Key>, Option<Arc<ChunkOrder>>);
 
 type VersionedDictionary = (u64, Option<Arc<ColumnDictionary>>);
 
@@ -54,7 +58,7 @@ pub enum Fetched {
 impl TableCache {
     pub fn new(store: Arc<Store>, budget_bytes: u64) -> TableCache {
         let columns = Mutex::new(Columns { budget_bytes, ..Columns::default() });
-        TableCache { store, columns, dictionaries: Mutex::default() }
+        TableCache { store, columns, dictionaries: Mutex::default(), orders: Mutex::default() }
     }
 
     pub fn set_budget(&self, budget_bytes: u64) {
@@ -152,12 +156,26 @@ impl TableCache {
         Ok(built)
     }
 
+    /// `None` if the chunk's rows do not ascend in the first of `columns`.
+    pub fn order(&self, chunk: &Chunk, columns: &[ColumnId]) -> Result<Option<Arc<ChunkOrder>>> {
+        let keys: Vec<Key> = columns.iter().map(|&id| (chunk.contents(id), id)).collect();
+        if let Some((_, known)) = self.orders.lock().get(&chunk.id).filter(|it| it.0 == keys) {
+            return Ok(known.clone());
+        }
+        let unbooked = Counters::default();
+        let loaded = columns.iter().map(|&id| self.column(chunk, id, &unbooked, &unbooked));
+        let order = ChunkOrder::of(&loaded.collect::<Result<Vec<_>>>()?).map(Arc::new);
+        self.orders.lock().insert(chunk.id, (keys, order.clone()));
+        Ok(order)
+    }
+
     /// Frees a table's dictionaries, and what is cached of chunks that have left it.
     pub fn forget(&self, table: TableId, chunks: &HashSet<ChunkId>) {
         self.dictionaries.lock().retain(|(owner, _), _| *owner != table);
         if chunks.is_empty() {
             return;
         }
+        self.orders.lock().retain(|chunk, _| !chunks.contains(chunk));
         let mut columns = self.columns.lock();
         columns.entries.retain(|(chunk, _), _| !chunks.contains(chunk));
         columns.residents.forget(|(chunk, _)| chunks.contains(chunk));

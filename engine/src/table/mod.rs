@@ -5,6 +5,7 @@ mod cache;
 mod dictionary;
 mod firsts;
 mod options;
+mod order;
 mod removal;
 pub mod upkeep;
 pub mod write;
@@ -18,6 +19,7 @@ pub use cache::{Fetched, TableCache};
 pub use dictionary::ColumnDictionary;
 pub use firsts::Firsts;
 pub use options::{COMPRESSIONS, ColumnOptions, Key, KeyKind, Options, Unsigned};
+pub use order::{ChunkOrder, SAMPLE_ROWS, rows_below};
 pub use removal::Removal;
 pub use upkeep::Chore;
 

@@ -2,6 +2,7 @@
 
 mod api;
 mod changes;
+mod clustering;
 mod files;
 mod gpu;
 mod limits;
