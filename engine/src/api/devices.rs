@@ -2,20 +2,25 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Instant;
 
 use hashbrown::{HashMap, HashSet};
 use parking_lot::Mutex;
 use penstock_storage::{ChunkId, Snapshot, TableId};
 
+use super::database::Shared;
+use super::experience::{Digest, Experience, Run};
+use crate::exec::{self, BatchStream, Statement};
 use crate::gpu::{self, Gpu};
+use crate::monitor::ChunkProducer;
 use crate::monitor::log::{Event, Log, Origin};
-use crate::optimize::place::{cost, place};
-use crate::plan::Node;
+use crate::optimize::place::{Cost, cost, place};
+use crate::plan::{Device, Node};
 use crate::settings::{DeviceChoice, GpuSettings};
 use crate::{Result, Settings};
 
 /// A statement this quick on the CPU cannot gain from the GPU.
-const TOO_SMALL_SECONDS: f64 = 0.005;
+const TOO_SMALL_SECONDS: f64 = 0.001;
 /// About what loading a driver and opening a device take.
 const OPEN_SECONDS: f64 = 0.5;
 
@@ -32,10 +37,19 @@ struct Slot {
     opening: Arc<Mutex<()>>,
     /// `auto` has found no hardware that it can open.
     is_useless: bool,
+    experience: Experience,
     has_logged_loss: bool,
     /// What `auto` could have saved so far with the device open and warm. It pays for opening or
     /// warming once it has forgone as much, which is never worse than twice the best choice.
     forgone_seconds: f64,
+}
+
+#[derive(Default)]
+pub struct Placement {
+    /// Present if the plan was placed for it.
+    pub gpu: Option<Arc<Gpu>>,
+    /// What `auto` went by, if it had a choice.
+    pub cost: Option<Cost>,
 }
 
 impl Devices {
@@ -71,21 +85,26 @@ impl Devices {
             .for_each(|gpu| gpu.forget(table, chunks));
     }
 
-    /// Places every node, and returns the device if the plan was placed for it.
+    /// Places every node.
     pub fn place(
         &self,
         root: &mut Node,
+        digest: &str,
         settings: &Settings,
         snapshot: &Snapshot,
         threads: usize,
-    ) -> Result<Option<Arc<Gpu>>> {
-        let gpu = match settings.device {
-            DeviceChoice::Cpu => None,
-            DeviceChoice::Gpu => Some(self.open(&settings.gpu)?),
-            DeviceChoice::Auto => self.worthwhile(root, &settings.gpu, snapshot, threads),
+    ) -> Result<Placement> {
+        let placement = match settings.device {
+            DeviceChoice::Cpu => Placement::default(),
+            DeviceChoice::Gpu => Placement { gpu: Some(self.open(&settings.gpu)?), cost: None },
+            DeviceChoice::Auto => self.choose(root, digest, &settings.gpu, snapshot, threads),
         };
-        place(root, gpu.as_deref(), snapshot);
-        Ok(gpu)
+        place(root, placement.gpu.as_deref(), snapshot);
+        Ok(placement)
+    }
+
+    fn learn(&self, settings: &GpuSettings, digest: &Digest, run: Run) {
+        self.with_slot(settings, |slot| slot.experience.learn(digest, run));
     }
 
     fn with_slot<T>(&self, settings: &GpuSettings, work: impl FnOnce(&mut Slot) -> T) -> T {
@@ -109,46 +128,83 @@ impl Devices {
         Ok(gpu)
     }
 
-    fn worthwhile(
+    fn choose(
         &self,
         root: &mut Node,
+        digest: &str,
         settings: &GpuSettings,
         snapshot: &Snapshot,
         threads: usize,
-    ) -> Option<Arc<Gpu>> {
-        let on_cpu = cost(root, snapshot, None, threads).hot;
-        if on_cpu < TOO_SMALL_SECONDS {
-            return None;
+    ) -> Placement {
+        if self.with_slot(settings, |slot| slot.is_useless) {
+            return Placement::default();
         }
-        let (is_wanted, is_open) = self.with_slot(settings, |slot| {
+        let on_cpu = cost(root, snapshot, None, threads);
+        let stay = Placement { gpu: None, cost: Some(on_cpu) };
+        let seconds = self
+            .with_slot(settings, |slot| slot.experience.hot_seconds(digest, Device::Cpu, on_cpu));
+        let Some(gpu) =
+            (seconds >= TOO_SMALL_SECONDS).then(|| self.hardware(settings, seconds)).flatten()
+        else {
+            return stay;
+        };
+        place(root, Some(&gpu), snapshot);
+        let on_gpu = cost(root, snapshot, Some(&gpu), threads);
+        self.with_slot(settings, |slot| {
+            let Some(gain) = slot.experience.gain_seconds(digest, on_cpu, on_gpu) else {
+                return stay;
+            };
+            slot.forgone_seconds += gain;
+            if slot.forgone_seconds < slot.experience.warm_up_seconds(digest, on_gpu) {
+                return stay;
+            }
+            slot.forgone_seconds = 0.0;
+            Placement { gpu: Some(gpu), cost: Some(on_gpu) }
+        })
+    }
+
+    /// A real GPU, if it is open or statements of as many `seconds` have now paid for opening it.
+    fn hardware(&self, settings: &GpuSettings, seconds: f64) -> Option<Arc<Gpu>> {
+        let (is_due, is_open) = self.with_slot(settings, |slot| {
             let is_open = slot.gpu.is_some();
-            slot.forgone_seconds += if is_open { 0.0 } else { on_cpu };
-            let is_due =
-                is_open || slot.forgone_seconds >= OPEN_SECONDS && !slot.opening.is_locked();
-            (is_due && !slot.is_useless, is_open)
+            slot.forgone_seconds += if is_open { 0.0 } else { seconds };
+            (is_open || slot.forgone_seconds >= OPEN_SECONDS && !slot.opening.is_locked(), is_open)
         });
-        if !is_wanted {
+        if !is_due {
             return None;
         }
         let is_hardware =
             is_open || gpu::choose_adapter(settings).is_ok_and(|adapter| !adapter.software);
         let gpu = is_hardware.then(|| self.open(settings).ok()).flatten();
-        let Some(gpu) = gpu.filter(|gpu| !gpu.report().software) else {
-            self.with_slot(settings, |slot| slot.is_useless = true);
-            return None;
-        };
-        place(root, Some(&gpu), snapshot);
-        let on_gpu = cost(root, snapshot, Some(&gpu), threads);
-        if on_gpu.hot >= on_cpu {
-            return None;
-        }
-        self.with_slot(settings, |slot| {
-            slot.forgone_seconds += on_cpu - on_gpu.hot;
-            let is_paid_for = slot.forgone_seconds >= on_gpu.warm_up;
-            if is_paid_for {
-                slot.forgone_seconds = 0.0;
-            }
-            is_paid_for.then_some(gpu)
-        })
+        let gpu = gpu.filter(|gpu| !gpu.report().software);
+        self.with_slot(settings, |slot| slot.is_useless = gpu.is_none());
+        gpu
     }
+}
+
+/// `rows`, whose time `auto` learns once they have all been read.
+pub fn timed(
+    rows: BatchStream,
+    shared: Arc<Shared>,
+    statement: Arc<Statement>,
+    digest: Digest,
+    cost: Cost,
+) -> BatchStream {
+    /// With more, the time is rather that of the client.
+    const MAX_ROWS: u64 = 10_000;
+    let started = Instant::now();
+    exec::followed_by(rows, move || {
+        let (seconds, Statement { nodes, bulletin, settings, gpu, .. }) =
+            (started.elapsed().as_secs_f64(), &*statement);
+        let is_cold = |producer: &ChunkProducer| {
+            let reading = producer.counters.read();
+            reading.read_bytes > 0 || producer.node_type == "CpuToGpu" && reading.moved_bytes > 0
+        };
+        let [_, _, compiling, _] = bulletin.clock.read();
+        let is_cold = !compiling.is_zero() || nodes.producers().iter().any(is_cold);
+        let device = if gpu.is_some() { Device::Gpu } else { Device::Cpu };
+        if nodes.sink().read().rows <= MAX_ROWS {
+            shared.devices.learn(&settings.gpu, &digest, Run { device, cost, seconds, is_cold });
+        }
+    })
 }

@@ -8,6 +8,8 @@ use futures::{StreamExt, TryStreamExt};
 use penstock_storage::{Change, Snapshot, Store, TableId};
 
 use super::database::Shared;
+use super::devices::{Placement, timed};
+use super::experience::Digest;
 use super::queue::{Slot, paced};
 use super::reuse::{Kept, Occasion};
 use super::run::Request;
@@ -15,6 +17,7 @@ use super::session::Work;
 use crate::access::Authority;
 use crate::exec::{self, BatchStream, Statement, Wait, carrier};
 use crate::monitor::{Activity, NodeTree, Sink, Status};
+use crate::optimize::place::Cost;
 use crate::plan::{Node, Op, Plan, ResultColumn};
 use crate::settings::DeviceChoice;
 use crate::sql::statements::{Way, schemas};
@@ -294,20 +297,34 @@ impl Job {
     /// Optimises and places a plan, and makes its nodes visible.
     pub fn prepare(
         &self,
-        mut plan: Plan,
+        plan: Plan,
         snapshot: &Arc<Snapshot>,
         sink: Sink,
     ) -> Result<(Plan, Arc<Statement>)> {
+        self.placed(plan, snapshot, sink).map(|(plan, statement, _)| (plan, statement))
+    }
+
+    /// Also returns the cost by which `auto` chose.
+    fn placed(
+        &self,
+        mut plan: Plan,
+        snapshot: &Arc<Snapshot>,
+        sink: Sink,
+    ) -> Result<(Plan, Arc<Statement>, Option<Cost>)> {
         let Job { shared, settings, activity, .. } = self;
         let temp_folder = settings.temp_path.clone().unwrap_or_else(|| self.store().temp_folder());
         let memory = shared.budget.allow(settings, temp_folder, self.alive.clone());
         let is_plan_reused = plan.is_optimized;
-        let (gpu, mut plan) = activity.planning(|| {
+        let (Placement { gpu, cost }, mut plan) = activity.planning(|| {
             if settings.rewrites && !is_plan_reused {
                 plan = optimize::optimize(plan, snapshot, &shared.tables, memory.holding_bytes())?;
                 self.keep_plan(&plan);
             }
-            Ok((shared.devices.place(&mut plan.root, settings, snapshot, self.threads)?, plan))
+            let digest = self.digest().unwrap_or_default();
+            Ok((
+                shared.devices.place(&mut plan.root, &digest, settings, snapshot, self.threads)?,
+                plan,
+            ))
         })?;
         plan.root.describe_all();
         let mut nodes = NodeTree::new(&plan.root, sink, plan.columns.len());
@@ -329,13 +346,20 @@ impl Job {
             last_rounds: Default::default(),
             gpu,
         };
-        Ok((plan, Arc::new(statement)))
+        Ok((plan, Arc::new(statement), cost))
+    }
+
+    fn digest(&self) -> Option<Digest> {
+        Some(self.activity.fingerprint.get().filter(|_| self.id.is_some())?.digest.clone())
     }
 
     pub fn query(&self, plan: Plan, snapshot: &Arc<Snapshot>) -> Result<(SchemaRef, BatchStream)> {
-        let (plan, statement) = self.prepare(plan, snapshot, Sink::Client)?;
+        let (plan, statement, cost) = self.placed(plan, snapshot, Sink::Client)?;
         let counters = statement.nodes.sink().clone();
-        let (schema, rows) = presented(plan, statement)?;
+        let (schema, mut rows) = presented(plan, statement.clone())?;
+        if let Some((digest, cost)) = self.digest().zip(cost) {
+            rows = timed(rows, self.shared.clone(), statement, digest, cost);
+        }
         Ok((
             schema,
             rows.inspect_ok(move |batch| counters.emit(batch.num_rows() as u64, 1)).boxed(),

@@ -6,6 +6,7 @@ mod connection;
 mod database;
 mod describe;
 mod devices;
+mod experience;
 mod explain;
 mod export;
 mod job;

@@ -30,7 +30,7 @@ pub use clock::Wait;
 pub use shared::SharedPlans;
 pub use statement::Statement;
 pub use stretches::Stretch;
-pub use tasks::{cooperative, drain, holding, in_turn, merged, side_by_side, started};
+pub use tasks::{cooperative, drain, followed_by, holding, in_turn, merged, side_by_side, started};
 
 use crate::plan::{Device, Node, Op};
 use crate::{Result, cpu, files, gpu};

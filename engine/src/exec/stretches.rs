@@ -4,12 +4,12 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use futures::{StreamExt, TryFutureExt, future, stream};
+use futures::{StreamExt, TryFutureExt, stream};
 use hashbrown::HashMap;
 use parking_lot::Mutex;
 use penstock_storage::{ColumnId, EncodedColumn};
 
-use super::{BatchStream, Producer, Statement, flow, in_turn, merged};
+use super::{BatchStream, Producer, Statement, flow, followed_by, in_turn, merged};
 use crate::monitor::{Counters, Stage};
 use crate::plan::{Node, NodeId, Op, OrderKey, Sorting, Stretches};
 use crate::table::{self, ChunkOrder, Options, PlacedChunk};
@@ -133,8 +133,7 @@ impl Stretched {
             let own =
                 Statement { threads, stretch: Some(stretch.clone()), ..(*self.statement).clone() };
             let rows = merged(super::lower(&self.plan, &Arc::new(own))?);
-            let hand_over = future::lazy(move |_| *self.held[lane].lock() = Some(stretch));
-            Ok(rows.chain(stream::once(hand_over).flat_map(|()| stream::empty())))
+            Ok(followed_by(rows, move || *self.held[lane].lock() = Some(stretch)))
         };
         started.try_flatten_stream().boxed()
     }

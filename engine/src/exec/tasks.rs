@@ -23,8 +23,12 @@ pub fn cooperative(
 
 /// `batches`, which keep `held` until they end.
 pub fn holding(batches: BatchStream, held: impl Send + 'static) -> BatchStream {
-    let release = async move { drop(held) }.into_stream().flat_map(|()| stream::empty());
-    batches.chain(release).boxed()
+    followed_by(batches, move || drop(held))
+}
+
+/// `batches`, and `action` once they have all been read.
+pub fn followed_by(batches: BatchStream, action: impl FnOnce() + Send + 'static) -> BatchStream {
+    batches.chain(async move { action() }.into_stream().flat_map(|()| stream::empty())).boxed()
 }
 
 /// `batches`, once the first has been computed; or the error that came in its place.

@@ -17,4 +17,4 @@ pub use activity::{Activity, Claim, Client, Status};
 pub use counters::Counters;
 pub use node_info::Report;
 pub use registry::Monitor;
-pub use tree::{NodeTree, Sink, Stage};
+pub use tree::{ChunkProducer, NodeTree, Sink, Stage};

@@ -70,16 +70,18 @@ fn is_ordered(node: &Node) -> bool {
     }
 }
 
-/// What a placed plan should take, in seconds. The rates are those of common hardware, and are
-/// not calibrated on the machine.
+/// What a placed plan should take, in seconds. The rates are those of common hardware, which
+/// `api::experience` corrects for the machine.
 #[derive(Clone, Copy, Default)]
 pub struct Cost {
     /// With its columns resident and its kernels compiled.
     pub hot: f64,
     /// To get to that state.
-    pub warm_up: f64,
+    pub uploading: f64,
+    pub compiling: f64,
 }
 
+const STATEMENT_SECONDS: f64 = 0.1e-3;
 const CPU_VALUE_SECONDS: f64 = 0.7e-9;
 const GPU_VALUE_SECONDS: f64 = 0.01e-9;
 const TRANSFER_BYTE_SECONDS: f64 = 0.2e-9;
@@ -91,7 +93,7 @@ const HASH_VALUES: f64 = 6.0;
 const SORT_VALUES: f64 = 40.0;
 
 pub fn cost(root: &Node, snapshot: &Snapshot, gpu: Option<&Gpu>, threads: usize) -> Cost {
-    let mut cost = Cost::default();
+    let mut cost = Cost { hot: STATEMENT_SECONDS, ..Cost::default() };
     root.walk(&mut |node| {
         let input_rows: f64 = node.inputs.iter().map(|input| input.estimated_rows).sum();
         let values = match node.op {
@@ -117,10 +119,8 @@ pub fn cost(root: &Node, snapshot: &Snapshot, gpu: Option<&Gpu>, threads: usize)
                 !stored.is_some_and(|stored| gpu.is_resident(stored, **source))
             };
             let cold_columns = scan.sources.iter().filter(is_cold).count() as f64;
-            if cold_columns > 0.0 {
-                cost.warm_up += KERNEL_COMPILE_SECONDS
-                    + cold_columns * node.estimated_rows * 3.0 * TRANSFER_BYTE_SECONDS;
-            }
+            cost.uploading += cold_columns * node.estimated_rows * 3.0 * TRANSFER_BYTE_SECONDS;
+            cost.compiling += KERNEL_COMPILE_SECONDS;
         }
     });
     cost
