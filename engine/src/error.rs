@@ -71,9 +71,9 @@ pub enum Error {
         "more than {most} rows are bad, which is all that ERROR_COUNT allows; the last: {last}"
     )]
     TooManyBadRows { most: u64, last: Box<Error> },
-    /// The start of a file was no guide to the rest, and some rows had been returned by then.
+    /// The start or the footer of a file was no guide to the rest, and some rows had been returned by then.
     #[error(
-        "{cause}; the start of the files did not show this, so set SAMPLE_SIZE = -1 to examine all of them first"
+        "{cause}; the plan went by the start or the footer of the files, so set SAMPLE_SIZE = -1 to rely on neither"
     )]
     PastSample { cause: Box<Error> },
     #[error("there is no setting \"{name}\"; SHOW ALL lists them")]

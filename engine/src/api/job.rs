@@ -232,7 +232,7 @@ impl Job {
         match command {
             Command::Query(plan) => {
                 // Until its first rows it can start again, and its notices can still be shown.
-                let awaits_rows = plan.root.reads_text_files();
+                let awaits_rows = plan.root.reads_files();
                 let (schema, rows) = self.query(plan, &view)?;
                 outcome.rows =
                     Some((schema, if awaits_rows { exec::started(rows).await? } else { rows }));

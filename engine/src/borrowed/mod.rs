@@ -9,4 +9,5 @@ pub mod library;
 pub mod messages;
 pub mod moments;
 mod ordered_set;
+mod percentile;
 pub mod scalars;

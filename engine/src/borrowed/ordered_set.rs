@@ -1,20 +1,22 @@
-//! Aggregates that read a group's values by their place in order. DataFusion lacks some, and
-//! interpolates the others to only six digits.
+//! Aggregates that read a group's values by their place in order. Those that interpolate are computed by
+//! [`Percentile`].
 
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, new_empty_array};
 use datafusion::arrow::compute::{SortOptions, concat, filter, is_not_null, partition, sort};
-use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Float64Type};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::ScalarValue;
 use datafusion::common::utils::SingleRowListArrayBuilder;
 use datafusion::error::Result;
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::{
-    Accumulator, AggregateUDF, AggregateUDFImpl, Signature, Volatility,
+    Accumulator, AggregateUDF, AggregateUDFImpl, GroupsAccumulator, Signature, Volatility,
 };
+use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::Literal;
 
+use super::percentile::Percentile;
 use crate::Error;
 
 /// What an array takes besides its values.
@@ -66,22 +68,36 @@ impl AggregateUDFImpl for OrderedSet {
     }
 
     fn accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        let fraction =
-            match args.exprs.get(1).map(|arg| arg.downcast_ref::<Literal>().map(Literal::value)) {
-                None => (self.name == "median").then_some(0.5),
-                Some(Some(&ScalarValue::Float64(Some(fraction @ 0.0..=1.0)))) => Some(fraction),
-                Some(_) => {
-                    return Err(Error::invalid("a percentile is a constant from 0 to 1").into());
-                }
-            };
-        let descending = args.order_bys.first().is_some_and(|order| order.options.descending);
+        let (fraction, descending) = place(&args)?;
         Ok(Box::new(Values {
             parts: vec![new_empty_array(args.return_type())],
             descending,
             fraction,
-            interpolates: matches!(self.name, "percentile_cont" | "median"),
         }))
     }
+
+    fn groups_accumulator_supported(&self, _: AccumulatorArgs) -> bool {
+        matches!(self.name, "percentile_cont" | "median")
+    }
+
+    fn create_groups_accumulator(
+        &self,
+        args: AccumulatorArgs,
+    ) -> Result<Box<dyn GroupsAccumulator>> {
+        let (fraction, descending) = place(&args)?;
+        Ok(Box::new(Percentile::new(fraction.unwrap_or(0.5), descending)))
+    }
+}
+
+/// The fraction, if the call has one, and whether the order descends.
+fn place(args: &AccumulatorArgs) -> Result<(Option<f64>, bool)> {
+    let fraction =
+        |arg: &Arc<dyn PhysicalExpr>| match arg.downcast_ref::<Literal>().map(Literal::value) {
+            Some(&ScalarValue::Float64(Some(fraction @ 0.0..=1.0))) => Ok(fraction),
+            _ => Err(Error::invalid("a percentile is a constant from 0 to 1")),
+        };
+    let descending = args.order_bys.first().is_some_and(|order| order.options.descending);
+    Ok((args.exprs.get(1).map(fraction).transpose()?, descending))
 }
 
 #[derive(Debug)]
@@ -90,7 +106,6 @@ struct Values {
     descending: bool,
     /// `None` asks for the mode.
     fraction: Option<f64>,
-    interpolates: bool,
 }
 
 impl Values {
@@ -124,18 +139,6 @@ impl Accumulator for Values {
         let sorted = sorted.slice(0, sorted.len() - sorted.null_count());
         let place = match self.fraction {
             _ if sorted.is_empty() => return ScalarValue::try_new_null(sorted.data_type()),
-            Some(fraction) if self.interpolates => {
-                let (values, place) =
-                    (sorted.as_primitive::<Float64Type>(), fraction * (sorted.len() - 1) as f64);
-                let (below, above) =
-                    (values.value(place.floor() as usize), values.value(place.ceil() as usize));
-                return Ok(if below == above {
-                    below
-                } else {
-                    below + (above - below) * place.fract()
-                }
-                .into());
-            }
             Some(fraction) => ((fraction * sorted.len() as f64).ceil() as usize).max(1) - 1,
             // Of runs that tie, the first.
             None => {

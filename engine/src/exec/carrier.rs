@@ -20,7 +20,8 @@ macro_rules! with_exact_type {
             DataType::Int32 => Int32Type, DataType::Int64 => Int64Type,
             DataType::UInt8 => UInt8Type, DataType::UInt16 => UInt16Type,
             DataType::UInt32 => UInt32Type, DataType::UInt64 => UInt64Type,
-            DataType::Decimal128(..) => Decimal128Type, DataType::Date32 => Date32Type,
+            DataType::Decimal64(..) => Decimal64Type, DataType::Decimal128(..) => Decimal128Type,
+            DataType::Date32 => Date32Type,
             DataType::Timestamp(arrow::TimeUnit::Microsecond, _) => TimestampMicrosecondType,
             DataType::Time64(arrow::TimeUnit::Microsecond) => Time64MicrosecondType)
     };
@@ -38,10 +39,17 @@ macro_rules! with_exact_type {
 /// Converts between exact types without looking at scale or range.
 macro_rules! reinterpret {
     ($array:expr, $From:ty, $To:ty, $data_type:expr) => {{
+        type Native = <$To as ArrowPrimitiveType>::Native;
+        let array = $array.as_primitive::<$From>();
         #[allow(clippy::unnecessary_cast, reason = "some pairs of types are the same")]
-        let converted: PrimitiveArray<$To> = $array
-            .as_primitive::<$From>()
-            .unary(|value| value as <$To as ArrowPrimitiveType>::Native);
+        let converted: PrimitiveArray<$To> =
+            match size_of::<<$From as ArrowPrimitiveType>::Native>() == size_of::<Native>() {
+                true => PrimitiveArray::new(
+                    array.values().inner().clone().into(),
+                    array.nulls().cloned(),
+                ),
+                false => array.unary(|value| value as Native),
+            };
         Arc::new(converted.with_data_type($data_type)) as ArrayRef
     }};
 }
@@ -72,7 +80,23 @@ pub fn check_limit(array: &ArrayRef) -> Result<()> {
 
 /// An array from outside the executors, checked, in the carrier of `class`.
 pub fn from_sql(array: &ArrayRef, class: Class) -> Result<ArrayRef> {
-    check_limit(array)?;
+    check_limit(array).and_then(|()| carried(array, class))
+}
+
+/// The same for the values of `field`. `None` if its facts do not hold of them.
+pub fn if_true_to(array: &ArrayRef, field: &Field) -> Result<Option<ArrayRef>> {
+    let passes = |known: Range| {
+        let cannot =
+            array.data_type().is_integer() && types::limit(array.data_type()) == Some(known);
+        !cannot && range(array).is_some_and(|found| !known.covers(found))
+    };
+    let is_false =
+        !field.facts.nullable && array.null_count() > 0 || field.facts.range.is_some_and(passes);
+    (!is_false).then(|| carried(array, field.class())).transpose()
+}
+
+/// Unchecked.
+pub fn carried(array: &ArrayRef, class: Class) -> Result<ArrayRef> {
     let data_type = array.data_type();
     let carrier = class.carrier(data_type);
     if *data_type == carrier {
@@ -107,9 +131,22 @@ pub fn present(array: &ArrayRef, field: &Field) -> Result<ArrayRef> {
 pub fn range(array: &ArrayRef) -> Option<Range> {
     with_exact_type!(array.data_type(), T => {
         let values = array.as_primitive::<T>();
+        let (least, greatest) = match values.null_count() {
+            0 => extremes(values.values())?,
+            _ => min(values).zip(max(values))?,
+        };
         #[allow(clippy::useless_conversion, reason = "one of the types is i128 already")]
-        Some(Range::new(min(values)?.into(), max(values)?.into()))
+        Some(Range::new(least.into(), greatest.into()))
     }, _ => None)
+}
+
+#[multiversion::multiversion(targets("x86_64+avx2"))]
+fn extremes<T: Copy + Ord>(values: &[T]) -> Option<(T, T)> {
+    let (mut least, mut greatest) = (*values.first()?, values[0]);
+    for &value in values {
+        (least, greatest) = (least.min(value), greatest.max(value));
+    }
+    Some((least, greatest))
 }
 
 /// Arrow's cast, with an error where it would give NULL.

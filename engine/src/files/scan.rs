@@ -8,11 +8,11 @@ use datafusion::arrow::datatypes::SchemaRef;
 use super::hive;
 use super::location::Place;
 use super::rejects::Rejects;
-use crate::Result;
 use crate::exec::{self, Statement, carrier};
 use crate::monitor::{Counters, Stage};
 use crate::plan::files::{FileColumn, FileEntry, Files};
 use crate::plan::{Field, Node, NodeId};
+use crate::{Error, Result};
 
 pub struct Scan {
     pub files: Files,
@@ -62,10 +62,20 @@ impl Scan {
         self.statement.nodes.counters(self.node, stage)
     }
 
-    /// The node's output, from the `wanted` columns of one file, each in its SQL type.
+    /// The node's output, from the `wanted` columns of one file, each in its SQL type or a narrower decimal.
     pub fn batch(&self, file: &FileEntry, wanted: &[ArrayRef], rows: usize) -> Result<RecordBatch> {
         let column = |((field, source), place): ((&Field, &Option<usize>), &usize)| match source {
-            Some(at) => carrier::from_sql(&wanted[*at], field.class()),
+            Some(at) => match carrier::if_true_to(&wanted[*at], field)? {
+                Some(values) => Ok(values),
+                None => {
+                    carrier::check_limit(&wanted[*at])?;
+                    let cause = format!(
+                        "its statistics of column \"{}\" are wrong",
+                        self.inside[self.wanted[*at]].name
+                    );
+                    Err(Error::PastSample { cause: super::file_error(&file.path, cause).into() })
+                }
+            },
             None => {
                 let values = hive::values(&file.path, &self.files.all[*place], rows)?;
                 carrier::from_sql(&values, field.class())

@@ -6,12 +6,14 @@
 
 use super::join_order::{BUILD_COST, PROBE_COST, REDUCE_COST, START_COST};
 use super::{Optimizer, conditions::is_movable, wrap};
+use crate::plan::files::{FileFormat, Files};
 use crate::plan::{About, Expr, Field, Join, JoinKey, JoinKind, Node, Op, Var};
 
 /// Testing a row against a set of keys, beside the costs in `join_order`.
 const TEST_COST: f64 = 0.3;
 /// Scanning and filtering a row of the keys' table again.
 const RESCAN_COST: f64 = 1.0;
+const PARQUET_RESCAN_COST: f64 = 8.0;
 
 /// The estimates are rough, so the gain must be this many times the cost.
 const MARGIN: f64 = 2.0;
@@ -21,6 +23,7 @@ const MARGIN: f64 = 2.0;
 struct Origin<'a> {
     filter: &'a Node,
     key: &'a Field,
+    row_cost: f64,
 }
 
 impl Optimizer<'_> {
@@ -80,7 +83,7 @@ impl Optimizer<'_> {
             is_stronger && self.thin_at_best(input, inner, from, share, later_cost)
         });
         if !went_below {
-            let rescan = RESCAN_COST * from.filter.inputs[0].estimated_rows;
+            let rescan = from.row_cost * from.filter.inputs[0].estimated_rows;
             let cost = START_COST
                 + rescan
                 + BUILD_COST * from.filter.estimated_rows
@@ -106,7 +109,7 @@ impl Optimizer<'_> {
     }
 
     /// The origin's rows under new names, and its key.
-    fn copy(&mut self, Origin { filter, key }: Origin) -> (Node, Expr) {
+    fn copy(&mut self, Origin { filter, key, .. }: Origin) -> (Node, Expr) {
         let (original, mut scan) = (&filter.inputs[0], filter.inputs[0].clone());
         scan.output.iter_mut().for_each(|field| field.var = self.vars.fresh());
         let renamed = |var| original.position(var).map(|position| scan.output[position].expr());
@@ -165,13 +168,11 @@ fn is_grouping_key(node: &Node, var: Var) -> bool {
 
 /// The smallest filtered scan that has every value of `var`, NULL aside.
 fn origin(node: &Node, var: Var) -> Option<Origin<'_>> {
-    if let (Op::Filter(conditions), [scan @ Node { op: Op::Scan(_), .. }]) =
-        (&node.op, node.inputs.as_slice())
+    if let (Op::Filter(conditions), [scan]) = (&node.op, node.inputs.as_slice())
+        && let Some(row_cost) = rescan_cost(&scan.op)
     {
-        return conditions
-            .iter()
-            .all(is_movable)
-            .then_some(Origin { filter: node, key: scan.field(var)? });
+        let found = Origin { filter: node, key: scan.field(var)?, row_cost };
+        return conditions.iter().all(is_movable).then_some(found);
     }
     let (side, inner) = step_down(node, var)?;
     let own = origin(&node.inputs[side], inner);
@@ -184,4 +185,17 @@ fn origin(node: &Node, var: Var) -> Option<Origin<'_>> {
     own.into_iter()
         .chain(other)
         .min_by(|a, b| a.filter.estimated_rows.total_cmp(&b.filter.estimated_rows))
+}
+
+/// For each row. Bad rows must not be reported twice, and text takes too long to parse.
+fn rescan_cost(op: &Op) -> Option<f64> {
+    match op {
+        Op::Scan(_) => Some(RESCAN_COST),
+        Op::Files(Files { options, .. })
+            if options.format == FileFormat::Parquet && !options.errors.continues =>
+        {
+            Some(PARQUET_RESCAN_COST)
+        }
+        _ => None,
+    }
 }

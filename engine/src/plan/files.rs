@@ -6,7 +6,7 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 
-use super::{Expr, types};
+use super::{Expr, Facts, types};
 use crate::table::Unsigned;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -46,7 +46,9 @@ pub struct FileColumn {
     pub unsigned: Option<Unsigned>,
     /// Its values are in the names of the files' folders, as `name=value`.
     pub is_partition: bool,
-    /// A guess from Parquet's footers, which are not trusted with more.
+    /// What Parquet's footers say. The reader checks each value against it.
+    pub facts: Option<Facts>,
+    /// A guess.
     pub distinct: Option<u64>,
     /// The longest text that was seen or is expected. Only a guess.
     pub longest_bytes: u32,
@@ -62,6 +64,7 @@ impl FileColumn {
             nullable: true,
             unsigned: None,
             is_partition: false,
+            facts: None,
             distinct: None,
             longest_bytes: 0,
             spelling: Spelling::default(),

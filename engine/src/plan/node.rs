@@ -9,7 +9,7 @@ use datafusion::arrow::datatypes::{self as arrow, DataType, SchemaRef};
 use penstock_storage::{ChunkId, ColumnId};
 use serde::{Deserialize, Serialize};
 
-use super::files::{FileFormat, Files};
+use super::files::Files;
 use super::{About, Class, Expr, ExprOp, Facts, Stretches, Value, Var, Window, types};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -280,9 +280,8 @@ impl Field {
 }
 
 impl Node {
-    pub fn reads_text_files(&self) -> bool {
-        matches!(&self.op, Op::Files(files) if files.options.format != FileFormat::Parquet)
-            || self.inputs.iter().any(Node::reads_text_files)
+    pub fn reads_files(&self) -> bool {
+        matches!(self.op, Op::Files(_)) || self.inputs.iter().any(Node::reads_files)
     }
 
     pub fn field(&self, var: Var) -> Option<&Field> {

@@ -54,7 +54,9 @@ pub fn digits(data_type: &DataType) -> Option<(u8, i8)> {
         DataType::Int32 | DataType::UInt32 => (10, 0),
         DataType::Int64 => (19, 0),
         DataType::UInt64 => (20, 0),
-        DataType::Decimal128(precision, scale) => (*precision, *scale),
+        DataType::Decimal64(precision, scale) | DataType::Decimal128(precision, scale) => {
+            (*precision, *scale)
+        }
         _ => return None,
     })
 }

@@ -6,7 +6,7 @@ use datafusion::arrow::array::{Array, AsArray, BinaryViewArray, StringViewArray}
 use datafusion::arrow::datatypes::DataType;
 use datafusion::arrow::row::{RowConverter, SortField};
 
-use super::byte_keys;
+use super::{byte_keys, joined};
 use crate::cpu::data::{Buffer, Mask, Vector, loops};
 use crate::plan::{Class, Expr, Range};
 use crate::{Error, Result};
@@ -18,9 +18,9 @@ pub struct KeyCodec {
 
 #[derive(Clone)]
 pub struct KeyColumn {
-    class: Class,
+    pub(super) class: Class,
     data_type: DataType,
-    range: Range,
+    pub(super) range: Range,
     /// Whether NULL is a value of its own. If not, the key of a row with a NULL is arbitrary.
     keeps_nulls: bool,
 }
@@ -32,7 +32,9 @@ enum Form {
     Packed,
     /// The bytes of one text.
     Text,
-    /// Arrow's row format.
+    /// Such integers and texts, end to end.
+    Joined,
+    /// Arrow's row format, which takes any type and is slower.
     Rows(RowConverter),
 }
 
@@ -52,7 +54,7 @@ impl KeyColumn {
     }
 
     /// The bits that it takes when packed, where NULL is the value past its range.
-    fn bits(&self) -> u32 {
+    pub(super) fn bits(&self) -> u32 {
         let largest = self.range.span().saturating_add(self.keeps_nulls.into()) - 1;
         u128::BITS - largest.leading_zeros()
     }
@@ -66,6 +68,7 @@ impl KeyCodec {
             [only] if is_narrow(only) && !only.keeps_nulls => Form::Integer,
             [only] if only.class == Class::Text => Form::Text,
             all if all.iter().all(is_narrow) && bits < i64::BITS => Form::Packed,
+            all if all.iter().all(|it| is_narrow(it) || it.class == Class::Text) => Form::Joined,
             all => {
                 let field = |key: &KeyColumn| SortField::new(key.class.carrier(&key.data_type));
                 Form::Rows(RowConverter::new(all.iter().map(field).collect())?)
@@ -86,7 +89,7 @@ impl KeyCodec {
                 let bits: u32 = self.columns.iter().map(KeyColumn::bits).sum();
                 Some(Range::new(0, (1 << bits) - 1))
             }
-            Form::Text | Form::Rows(_) => None,
+            Form::Text | Form::Joined | Form::Rows(_) => None,
         }
     }
 
@@ -110,6 +113,7 @@ impl KeyCodec {
                     BinaryViewArray::from_iter_values(bytes)
                 }
             }
+            Form::Joined => joined::encode(vectors, &self.columns, rows),
             Form::Rows(converter) => {
                 let arrays: Vec<_> =
                     pairs.map(|(vector, key)| vector.to_array(key.class)).collect();
@@ -143,6 +147,7 @@ impl KeyCodec {
                 };
                 vec![Vector::of_arrow(Arc::new(texts))]
             }
+            Form::Joined => joined::decode(byte_keys(&keys).ok_or_else(not_bytes)?, &self.columns)?,
             Form::Rows(converter) => {
                 let (bytes, parser) = (byte_keys(&keys).ok_or_else(not_bytes)?, converter.parser());
                 let arrays =

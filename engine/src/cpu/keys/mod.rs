@@ -6,6 +6,7 @@
 mod bits;
 mod codec;
 mod hasher;
+mod joined;
 mod membership;
 mod partition;
 mod table;

@@ -1,7 +1,7 @@
 //! A hash table that numbers distinct keys in the order it meets them.
 //!
-//! Invariant: equal hashes never stand for equal keys unless they are. An integer's hash is a
-//! permutation of it, and byte strings are compared.
+//! Invariant: equal hashes never stand for equal keys unless they are. The hash of an integer, or of
+//! a string of a given length up to [`WORD_BYTES`], is a permutation of it. Longer strings are compared.
 
 use std::hash::BuildHasher;
 use std::sync::{Arc, LazyLock};
@@ -25,7 +25,11 @@ struct Slot {
     hash: u64,
     /// The key's number plus one, or zero in an empty slot.
     entry: u32,
+    /// The length of a byte string.
+    key_bytes: u32,
 }
+
+const WORD_BYTES: u32 = 8;
 
 /// Keys in the order they were added.
 pub enum KeyList {
@@ -48,12 +52,17 @@ pub fn digests(keys: Arc<Vector>) -> Arc<Vector> {
 
 fn digest_strings(strings: &BinaryViewArray) -> Vector {
     let (hasher, mut digests) = (&*HASHER, Buffer::stale(strings.len()));
-    for (row, digest) in digests.iter_mut().enumerate() {
+    let views = strings.views();
+    for (row, (digest, &view)) in digests.iter_mut().zip(views).enumerate() {
         // Once rows have been partitioned or joined, their bytes lie anywhere.
-        if row + PREFETCH_ROWS < strings.len() {
+        if views.get(row + PREFETCH_ROWS).is_some_and(|&ahead| ahead as u32 > WORD_BYTES) {
             prefetch_string(strings.value(row + PREFETCH_ROWS));
         }
-        *digest = hasher.hash_one(strings.value(row)) as i64;
+        // A view holds a short string itself, after its length and padded with zeros.
+        *digest = match view as u32 {
+            ..=WORD_BYTES => (view >> 32) as i64,
+            _ => hasher.hash_one(strings.value(row)) as i64,
+        };
     }
     Vector::of(digests, None)
 }
@@ -173,7 +182,7 @@ impl KeyTable {
                 list.set_len(len + hashes.len());
                 let entries = &mut **list;
                 let keys: &Vector = keys;
-                let numbers = with_keys!(keys, keys => add_each(&mut self.slots, &hashes, |row, known| {
+                let numbers = with_keys!(keys, keys => add_each(&mut self.slots, &hashes, |_| 0, |row, known| {
                     known.or_else(|| {
                         entries[len] = keys[row].cast();
                         len += 1;
@@ -185,7 +194,9 @@ impl KeyTable {
             }
             KeyList::Bytes(list) => {
                 let keys = keys.arrow().as_binary_view();
-                add_each(&mut self.slots, &hashes, |row, known| match known {
+                let key_bytes = |row: usize| keys.views()[row] as u32;
+                add_each(&mut self.slots, &hashes, key_bytes, |row, known| match known {
+                    Some(_) if key_bytes(row) <= WORD_BYTES => known,
                     Some(number) => {
                         known.filter(|_| list.get_value(number as usize) == keys.value(row))
                     }
@@ -250,6 +261,7 @@ impl KeyTable {
 fn add_each(
     slots: &mut [Slot],
     hashes: &[u64],
+    key_bytes: impl Fn(usize) -> u32,
     mut resolve: impl FnMut(usize, Option<u32>) -> Option<u32>,
 ) -> Buffer<u32> {
     let last = slots.len() - 1;
@@ -258,13 +270,13 @@ fn add_each(
         if let Some(&ahead) = hashes.get(row + PREFETCH_ROWS) {
             loops::prefetch(&slots[ahead as usize & last]);
         }
-        let mut index = hash as usize & last;
+        let (mut index, key_bytes) = (hash as usize & last, key_bytes(row));
         *result = loop {
             let slot = &mut slots[index];
-            if (slot.entry == 0 || slot.hash == hash)
+            if (slot.entry == 0 || slot.hash == hash && slot.key_bytes == key_bytes)
                 && let Some(number) = resolve(row, slot.entry.checked_sub(1))
             {
-                *slot = Slot { hash, entry: number + 1 };
+                *slot = Slot { hash, entry: number + 1, key_bytes };
                 break number;
             }
             index = (index + 1) & last;

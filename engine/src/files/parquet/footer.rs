@@ -124,6 +124,14 @@ impl Footer {
                 DataType::Timestamp(TimeUnit::Microsecond, zone.clone())
             }
             (Some(leaf), _) if leaf.converted_type() == ConvertedType::ENUM => sql::TEXT,
+            // As they are stored, and as most will travel.
+            (Some(leaf), &DataType::Decimal128(precision @ ..=18, scale @ 0..))
+                if leaf.path().parts().len() == 1
+                    && leaf.max_rep_level() == 0
+                    && matches!(leaf.physical_type(), Physical::INT32 | Physical::INT64) =>
+            {
+                DataType::Decimal64(precision, scale)
+            }
             (_, own) if sql::is_text(own) => sql::TEXT,
             (_, DataType::Binary) => DataType::BinaryView,
             (_, own) => own.clone(),

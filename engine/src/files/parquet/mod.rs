@@ -32,14 +32,31 @@ pub(super) fn inspect(
         }
     }
     let rows = footers.iter().map(Footer::rows).fold(0, u64::saturating_add);
+    let is_declared = declared.is_some();
     let mut columns = match (declared, skipped) {
         (Some(columns), _) => columns,
         (None, Some(error)) if footers.is_empty() => return Err(error),
         (None, _) => own_columns(&footers, options)?,
     };
-    for (place, column) in columns.iter_mut().enumerate() {
-        column.longest_bytes = statistics::longest_bytes(&footers, column, place);
-        column.distinct = statistics::span(&footers, column, place).map(|span| span.min(rows));
+    let places = |footer: &Footer| match is_declared {
+        true => matching::places(&columns, &footer.names(), options).ok(),
+        false => own_places(&columns, footer, options).ok(),
+    };
+    let places: Vec<_> = footers.iter().map(places).collect();
+    for (index, column) in columns.iter_mut().enumerate() {
+        // A file whose columns do not match is skipped or refused when it is read.
+        let own = footers
+            .iter()
+            .zip(&places)
+            .filter_map(|(footer, places)| Some((footer, places.as_ref()?[index])));
+        let own: Vec<_> = own.collect();
+        column.longest_bytes = statistics::longest_bytes(&own, column);
+        let facts = statistics::facts(&own, column);
+        let span =
+            facts.as_ref().and_then(|it| it.range).map(|range| range.span().min(rows.into()));
+        column.distinct = span.map(|span| span as u64);
+        // A bad row is one to skip there, and its value may be anything.
+        column.facts = facts.filter(|_| !options.samples_all && !options.errors.continues);
     }
     Ok(Inspection { columns, max_rows: rows, estimated_rows: rows, is_sampled: false })
 }

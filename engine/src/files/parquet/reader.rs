@@ -230,8 +230,15 @@ impl Cursor {
         });
         // `Scan::batch` checks the limits of the columns that it emits, and only of those.
         if !scan.files.options.errors.continues {
-            let clean = |(array, own, column): (_, _, &FileColumn)| {
-                let values = typed(array, own, &column.data_type).ok()?;
+            let clean = |(array, own, column): (&ArrayRef, &DataType, &FileColumn)| {
+                let is_narrow = matches!(array.data_type(), DataType::Decimal64(..))
+                    && *own == column.data_type
+                    && sql::digits(array.data_type()) == sql::digits(own);
+                let values = if is_narrow {
+                    Arc::clone(array)
+                } else {
+                    typed(array, own, &column.data_type).ok()?
+                };
                 constraints::violations(&values, column).is_empty().then_some(values)
             };
             let values: Option<Vec<ArrayRef>> = columns.clone().map(clean).collect();

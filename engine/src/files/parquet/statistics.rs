@@ -9,10 +9,9 @@ use datafusion::parquet::file::statistics::Statistics;
 use penstock_storage::Prefix;
 
 use super::footer::Footer;
-use crate::files::matching;
 use crate::optimize::skip::Bounds;
 use crate::plan::files::FileColumn;
-use crate::plan::{Expr, ExprOp, Value, types};
+use crate::plan::{Expr, ExprOp, Facts, Range, Value, types};
 use crate::sql::semantics::fold;
 
 /// Of the column at `place`, once it is read as `to`. A float's range is that of its keys.
@@ -123,27 +122,27 @@ fn ratio(from: &DataType, to: &DataType) -> Option<(i128, i128)> {
     }
 }
 
-/// How many integers lie between a column's least and greatest value, if the footers say.
-pub fn span(footers: &[Footer], column: &FileColumn, usual_place: usize) -> Option<u64> {
-    types::limit(&column.data_type)?;
-    let (mut least, mut greatest) = (i128::MAX, i128::MIN);
-    for footer in footers {
-        let place = place_of(column, usual_place, footer)?;
+/// What the footers say of all of a column's values, if each says something.
+pub fn facts(places: &[(&Footer, usize)], column: &FileColumn) -> Option<Facts> {
+    let limit = types::limit(&column.data_type);
+    let (mut nullable, mut range) = (false, None);
+    for &(footer, place) in places {
         for group in footer.groups() {
-            if let Some((min, max)) = bounds(footer, group, place, &column.data_type)?.range {
-                (least, greatest) = (least.min(min), greatest.max(max));
-            }
+            let own = bounds(footer, group, place, &column.data_type)?;
+            nullable |= own.has_nulls;
+            let own = own.range.map(|(min, max)| Range::new(min, max));
+            range = range.into_iter().chain(own).reduce(Range::union);
         }
     }
-    (least <= greatest).then(|| greatest.abs_diff(least).saturating_add(1).try_into().ok())?
+    let range = limit.map(|limit| range.map_or(limit, |range| range.clamp(limit)));
+    Some(Facts { nullable, range, dictionary: None })
 }
 
 /// A guess at a column's longest text, from the first file's extremes and its average.
-pub fn longest_bytes(footers: &[Footer], column: &FileColumn, usual_place: usize) -> u32 {
+pub fn longest_bytes(places: &[(&Footer, usize)], column: &FileColumn) -> u32 {
     let guess = || {
-        let footer = footers.first().filter(|_| types::is_text(&column.data_type))?;
-        let chunk =
-            footer.groups().first()?.column(footer.leaf(place_of(column, usual_place, footer)?)?);
+        let (footer, place) = places.first().filter(|_| types::is_text(&column.data_type))?;
+        let chunk = footer.groups().first()?.column(footer.leaf(*place)?);
         let all_bytes =
             chunk.unencoded_byte_array_data_bytes().unwrap_or(chunk.uncompressed_size());
         let extremes = chunk.statistics().map(|own| [own.min_bytes_opt(), own.max_bytes_opt()]);
@@ -152,11 +151,4 @@ pub fn longest_bytes(footers: &[Footer], column: &FileColumn, usual_place: usize
         lengths.fold(average.saturating_add(average / 2), i64::max).try_into().ok()
     };
     guess().unwrap_or(0)
-}
-
-fn place_of(column: &FileColumn, usual_place: usize, footer: &Footer) -> Option<usize> {
-    match footer.arrow.schema().fields().get(usual_place) {
-        Some(field) if field.name().eq_ignore_ascii_case(&column.name) => Some(usual_place),
-        _ => matching::by_name(std::slice::from_ref(column), &footer.names())[0],
-    }
 }

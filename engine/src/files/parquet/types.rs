@@ -14,7 +14,8 @@ use datafusion::parquet::errors::ParquetError;
 use datafusion::parquet::schema::types::{Type, TypePtr};
 
 use crate::borrowed::cast::cast;
-use crate::exec::carrier::{check_limit, strict_cast};
+use crate::exec::carrier::{carried, check_limit, strict_cast, to_sql};
+use crate::plan::Class;
 use crate::plan::types::{self, MAX_PRECISION};
 use crate::{Error, Result};
 
@@ -119,6 +120,11 @@ pub fn convert(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     };
     Ok(match (from, to) {
         _ if from == to && !to.is_nested() => array.clone(),
+        (DataType::Decimal64(..), DataType::Decimal128(..))
+            if types::digits(from) == types::digits(to) =>
+        {
+            to_sql(&carried(array, Class::I64)?, to)?
+        }
         (DataType::Null, _) => new_null_array(to, array.len()),
         (DataType::Struct(_), DataType::Struct(fields)) => {
             let pairs = array.as_struct().columns().iter().zip(fields);

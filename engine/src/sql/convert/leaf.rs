@@ -61,7 +61,11 @@ impl Converter<'_> {
             SourceKind::View(plan) => self.relation(plan)?,
             SourceKind::LastRound(name) => self.last_round(name)?,
             SourceKind::Files(files) => {
-                leaf(Op::Files(files.clone()), fields(&by_type), files.max_rows)
+                let facts = |position: usize, data_type: &DataType| {
+                    let known = files.all[position].facts.clone().filter(|_| uses_statistics);
+                    known.unwrap_or_else(|| by_type(position, data_type))
+                };
+                leaf(Op::Files(files.clone()), fields(&facts), files.max_rows)
             }
             SourceKind::Rows(rows) => {
                 leaf(Op::Values(rows.clone()), fields(&by_type), rows.len() as u64)

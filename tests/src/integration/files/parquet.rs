@@ -311,6 +311,27 @@ fn row_groups_are_skipped_only_where_no_row_can_match() {
     assert_eq!(query(&mut connection, &both), [["2"]]);
 }
 
+#[test]
+fn values_past_their_statistics_are_read_all_the_same() {
+    let (folder, mut connection) = (Folder::new(), connect(CPU));
+    let path = folder.path("a.parquet");
+    let (least, greatest) = (0x1111_1111_i32, 0x2222_2222_i32);
+    write(path.as_ref(), vec![("n", ints(&[least, greatest]))]);
+    let mut bytes = std::fs::read(&path).unwrap();
+    let footer_bytes = u32::from_le_bytes(bytes[bytes.len() - 8..][..4].try_into().unwrap());
+    for at in bytes.len() - 8 - footer_bytes as usize..bytes.len() - 8 {
+        if bytes[at..].starts_with(&greatest.to_le_bytes()) {
+            bytes[at..at + 4].copy_from_slice(&(least + 1).to_le_bytes());
+        }
+    }
+    std::fs::write(&path, bytes).unwrap();
+    let expected = [least, greatest].map(|n| [n.to_string()]);
+    let grouped = format!("SELECT n FROM '{path}' GROUP BY n ORDER BY n");
+    assert_eq!(query(&mut connection, &grouped), expected);
+    connection.execute(&format!("CREATE TABLE t AS SELECT * FROM '{path}'")).unwrap();
+    assert_eq!(query(&mut connection, "SELECT n FROM t ORDER BY n"), expected);
+}
+
 /// What Spark and DuckDB write, and Arrow's writer cannot.
 #[test]
 fn int96_intervals_and_legacy_decimals() {
