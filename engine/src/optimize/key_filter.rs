@@ -1,13 +1,15 @@
 //! Sends a join's keys sideways, to thin the other side before it is grouped or built.
 //!
-//! Where all the keys of one side come from a small filtered table, the other side gets a semi join
-//! with a second scan of that table. This is what keeps a decorrelated subquery from aggregating
+//! Where all the keys of one side come from a small filtered table, or a small join of such, the other
+//! side gets a semi join with a copy of that. This is what keeps a decorrelated subquery from aggregating
 //! groups that nothing asks for. It only ever removes rows that the join would have.
+
+use hashbrown::HashMap;
 
 use super::join_order::{BUILD_COST, PROBE_COST, REDUCE_COST, START_COST};
 use super::{Optimizer, conditions::is_movable, wrap};
 use crate::plan::files::{FileFormat, Files};
-use crate::plan::{About, Expr, Field, Join, JoinKey, JoinKind, Node, Op, Var};
+use crate::plan::{About, Expr, ExprOp, Field, Join, JoinKey, JoinKind, Node, Op, Var};
 
 /// Testing a row against a set of keys, beside the costs in `join_order`.
 const TEST_COST: f64 = 0.3;
@@ -18,12 +20,13 @@ const PARQUET_RESCAN_COST: f64 = 8.0;
 /// The estimates are rough, so the gain must be this many times the cost.
 const MARGIN: f64 = 2.0;
 
-/// A filtered scan, and its column that holds every value that some other column has.
+/// A subplan that can be run again, and its column that holds every value that some other column has.
 #[derive(Clone, Copy)]
 struct Origin<'a> {
-    filter: &'a Node,
+    rows: &'a Node,
     key: &'a Field,
-    row_cost: f64,
+    /// Of running it again.
+    cost: f64,
 }
 
 impl Optimizer<'_> {
@@ -33,10 +36,10 @@ impl Optimizer<'_> {
             // One key is looked up as quickly as it is tested, but several are hashed.
             let probe_cost = if join.keys.len() > 1 { BUILD_COST } else { 0.0 };
             for (probe_key, build_key) in equal_columns(join) {
-                if let Some(origin) = origin(probe, probe_key).filter(|_| thins_build) {
+                for origin in best_origins(probe, probe_key).filter(|_| thins_build) {
                     self.thin(build, build_key, origin, BUILD_COST);
                 }
-                if let Some(origin) = origin(build, build_key).filter(|_| thins_probe) {
+                for origin in best_origins(build, build_key).filter(|_| thins_probe) {
                     self.thin(probe, probe_key, origin, probe_cost);
                 }
             }
@@ -49,8 +52,9 @@ impl Optimizer<'_> {
     fn thin(&mut self, node: &mut Node, var: Var, from: Origin, row_cost: f64) {
         let Some(key) = node.field(var) else { return };
         let domain = self.estimates.domain(&key.expr(), self.estimates.unfiltered_rows(node));
-        let values = origin(node, var).map_or(domain, |own| domain.min(own.filter.estimated_rows));
-        let share = from.filter.estimated_rows / values;
+        let values =
+            origins(node, var).iter().fold(domain, |most, own| most.min(own.rows.estimated_rows));
+        let share = from.rows.estimated_rows / values;
         self.thin_at_best(node, var, from, share, row_cost * node.estimated_rows);
     }
 
@@ -83,10 +87,9 @@ impl Optimizer<'_> {
             is_stronger && self.thin_at_best(input, inner, from, share, later_cost)
         });
         if !went_below {
-            let rescan = from.row_cost * from.filter.inputs[0].estimated_rows;
             let cost = START_COST
-                + rescan
-                + BUILD_COST * from.filter.estimated_rows
+                + from.cost
+                + BUILD_COST * from.rows.estimated_rows
                 + TEST_COST * node.estimated_rows;
             let is_worthwhile = (1.0 - share) * later_cost > MARGIN * cost;
             let Some(probe) = node.field(var).filter(|_| is_worthwhile).map(Field::expr) else {
@@ -109,14 +112,32 @@ impl Optimizer<'_> {
     }
 
     /// The origin's rows under new names, and its key.
-    fn copy(&mut self, Origin { filter, key, .. }: Origin) -> (Node, Expr) {
-        let (original, mut scan) = (&filter.inputs[0], filter.inputs[0].clone());
-        scan.output.iter_mut().for_each(|field| field.var = self.vars.fresh());
-        let renamed = |var| original.position(var).map(|position| scan.output[position].expr());
-        let conditions =
-            filter.exprs().into_iter().map(|test| test.clone().substitute(&renamed)).collect();
-        let key = key.expr().substitute(&renamed);
-        (Node { estimated_rows: filter.estimated_rows, ..scan.filter(conditions) }, key)
+    fn copy(&mut self, Origin { rows, key, .. }: Origin) -> (Node, Expr) {
+        let (mut copy, mut names) = (rows.clone(), HashMap::new());
+        self.rename(&mut copy, &mut names);
+        let key = Field { var: names[&key.var], ..key.clone() }.expr();
+        (copy, key)
+    }
+
+    fn rename(&mut self, node: &mut Node, names: &mut HashMap<Var, Var>) {
+        node.inputs.iter_mut().for_each(|input| self.rename(input, names));
+        for field in &mut node.output {
+            field.var = *names.entry(field.var).or_insert_with(|| self.vars.fresh());
+        }
+        let exprs: Vec<&mut Expr> = match &mut node.op {
+            Op::Filter(conditions) => conditions.iter_mut().collect(),
+            Op::Join(Join { keys, residual, .. }) => keys
+                .iter_mut()
+                .flat_map(|key| [&mut key.probe, &mut key.build])
+                .chain(residual)
+                .collect(),
+            _ => Vec::new(),
+        };
+        let mut renamed = |part: Expr| match part.as_var() {
+            Some(var) => Expr { op: ExprOp::Column(names[&var]), ..part },
+            None => part,
+        };
+        exprs.into_iter().for_each(|expr| *expr = expr.clone().rewrite(&mut renamed));
     }
 }
 
@@ -166,36 +187,62 @@ fn is_grouping_key(node: &Node, var: Var) -> bool {
     })
 }
 
-/// The smallest filtered scan that has every value of `var`, NULL aside.
-fn origin(node: &Node, var: Var) -> Option<Origin<'_>> {
-    if let (Op::Filter(conditions), [scan]) = (&node.op, node.inputs.as_slice())
-        && let Some(row_cost) = rescan_cost(&scan.op)
-    {
-        let found = Origin { filter: node, key: scan.field(var)?, row_cost };
-        return conditions.iter().all(is_movable).then_some(found);
-    }
-    let (side, inner) = step_down(node, var)?;
-    let own = origin(&node.inputs[side], inner);
-    let Op::Join(join) = &node.op else { return own };
-    let partners = equal_columns(join).map(<[Var; 2]>::from).filter(|pair| pair[side] == var);
-    let always_matches =
-        matches!(join.kind, JoinKind::Inner | JoinKind::Semi | JoinKind::BuildSemi);
-    let partner = partners.map(|pair| pair[1 - side]).next().filter(|_| always_matches);
-    let other = partner.and_then(|partner| origin(&node.inputs[1 - side], partner));
-    own.into_iter()
-        .chain(other)
-        .min_by(|a, b| a.filter.estimated_rows.total_cmp(&b.filter.estimated_rows))
+/// The smallest origin that is one table's, and then the smallest of all if that is much smaller.
+fn best_origins(node: &Node, var: Var) -> impl Iterator<Item = Origin<'_>> {
+    let all = origins(node, var);
+    let by_rows = |a: &Origin, b: &Origin| a.rows.estimated_rows.total_cmp(&b.rows.estimated_rows);
+    let of_table = all
+        .iter()
+        .copied()
+        .filter(|it| it.rows.inputs[0].inputs.is_empty() && it.rows.inputs.len() == 1)
+        .min_by(by_rows);
+    // Of those that are about as small, the cheapest.
+    let least_rows = all.iter().copied().min_by(by_rows).map_or(0.0, |it| it.rows.estimated_rows);
+    let small = all.into_iter().filter(|it| it.rows.estimated_rows <= MARGIN * least_rows);
+    let of_joins = small.min_by(|a, b| a.cost.total_cmp(&b.cost));
+    let is_smaller = |own: &Origin| {
+        of_table.is_none_or(|it| MARGIN * own.rows.estimated_rows < it.rows.estimated_rows)
+    };
+    of_table.into_iter().chain(of_joins.filter(is_smaller))
 }
 
-/// For each row. Bad rows must not be reported twice, and text takes too long to parse.
-fn rescan_cost(op: &Op) -> Option<f64> {
-    match op {
-        Op::Scan(_) => Some(RESCAN_COST),
-        Op::Files(Files { options, .. })
+/// The filters and joins that have every value of `var`, NULL aside.
+fn origins(node: &Node, var: Var) -> Vec<Origin<'_>> {
+    let Some(((side, inner), key)) = step_down(node, var).zip(node.field(var)) else {
+        return Vec::new();
+    };
+    let mut found = origins(&node.inputs[side], inner);
+    found.extend(cost_again(node).map(|cost| Origin { rows: node, key, cost }));
+    if let Op::Join(
+        join @ Join { kind: JoinKind::Inner | JoinKind::Semi | JoinKind::BuildSemi, .. },
+    ) = &node.op
+        && let Some(pair) = equal_columns(join).map(<[Var; 2]>::from).find(|pair| pair[side] == var)
+    {
+        found.extend(origins(&node.inputs[1 - side], pair[1 - side]));
+    }
+    found
+}
+
+/// `None` if it may not run twice. Bad rows must be reported once, and text takes too long to parse.
+fn cost_again(node: &Node) -> Option<f64> {
+    let own = match (&node.op, &node.inputs[..]) {
+        (Op::Scan(_), _) => RESCAN_COST * node.estimated_rows,
+        (Op::Files(Files { options, .. }), _)
             if options.format == FileFormat::Parquet && !options.errors.continues =>
         {
-            Some(PARQUET_RESCAN_COST)
+            PARQUET_RESCAN_COST * node.estimated_rows
         }
-        _ => None,
-    }
+        (Op::Filter(_), _) => 0.0,
+        (
+            Op::Join(Join { kind: JoinKind::Inner | JoinKind::Semi | JoinKind::BuildSemi, .. }),
+            [probe, build],
+        ) => {
+            START_COST
+                + PROBE_COST * probe.estimated_rows.max(node.estimated_rows)
+                + BUILD_COST * build.estimated_rows
+        }
+        _ => return None,
+    };
+    let below: f64 = node.inputs.iter().map(cost_again).sum::<Option<f64>>()?;
+    node.exprs().into_iter().all(is_movable).then_some(own + below)
 }
