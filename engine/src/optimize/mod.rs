@@ -3,6 +3,7 @@
 //! Invariant: an expression that can fail never comes to see a row that a condition written
 //! before it would have removed.
 
+mod anti;
 mod codes;
 mod conditions;
 mod defer;
@@ -56,6 +57,7 @@ pub fn optimize(
         Optimizer { snapshot, tables, holding_bytes, vars, estimates: Default::default() };
 
     prune::prune(&mut root, &returned);
+    anti::find_anti_joins(&mut root);
     root = optimizer.push_down(root, Vec::new())?;
     prune::prune(&mut root, &returned);
     optimizer.answer_from_statistics(&mut root)?;

@@ -2,11 +2,11 @@
 
 use hashbrown::HashSet;
 
-use super::conditions::{add_required, is_movable, restated, sink, split_keys, terms};
+use super::conditions::{add_required, equality, is_movable, restated, sink, split_keys, terms};
 use super::join_order::{BUILD_COST, PROBE_COST};
 use super::{Optimizer, files};
 use crate::Result;
-use crate::plan::{Expr, Field, Join, JoinKey, JoinKind, Node, Op, Var};
+use crate::plan::{Class, Expr, ExprOp, Field, Join, JoinKey, JoinKind, Node, Op, Var};
 
 impl Optimizer<'_> {
     /// `node`, emitting only the rows that meet `conditions`, which stand in their written order.
@@ -118,11 +118,36 @@ impl Optimizer<'_> {
         let keeps_sides_apart = join.kind != JoinKind::Full;
         let (for_probe, above) = sink(conditions, |test| keeps_sides_apart && test.is_over(&probe));
         let own = join.residual.into_iter().flat_map(terms).collect();
-        let (for_build, own) = sink(own, |test| keeps_sides_apart && test.is_over(&build));
+        let (mut for_build, own) = sink(own, |test| keeps_sides_apart && test.is_over(&build));
+        if join.kind == JoinKind::Left {
+            for_build.extend(for_probe.iter().filter_map(|test| across(test, &own, &build)));
+        }
         let (probe, build) = (self.push_down(probe, for_probe)?, self.push_down(build, for_build)?);
         let joined = oriented_join(join.kind, probe, build, join.keys, own);
         Ok(self.filtered(joined, above))
     }
+}
+
+/// What `test`, which all probe rows meet, demands of a build row that meets `conditions` with one.
+fn across(test: &Expr, conditions: &[Expr], build: &Node) -> Option<Expr> {
+    let pairs = || conditions.iter().filter_map(equality).flat_map(|[a, b]| [(a, b), (b, a)]);
+    let partner = |var| {
+        let is_same = |(own, other): &(&Expr, &Expr)| {
+            let is_exact = own.class().is_integer() || own.class() == Class::Text;
+            own.as_var() == Some(var)
+                && is_exact
+                && own.data_type == other.data_type
+                && other.is_over(build)
+        };
+        build.field(pairs().find(is_same)?.1.as_var()?).map(Field::expr)
+    };
+    // Other expressions may have dropped checks on the word of the probe side's ranges.
+    let is_plain = matches!(test.op, ExprOp::Compare(_) | ExprOp::InList(_))
+        && test
+            .args
+            .iter()
+            .all(|arg| arg.as_literal().is_some() || arg.as_var().and_then(partner).is_some());
+    is_plain.then(|| restated(test.clone(), &partner))
 }
 
 fn is_empty(node: &Node) -> bool {
