@@ -292,7 +292,10 @@ fn misestimate(at: At) -> Option<Finding> {
     let is_whole =
         at.profile.state == State::Succeeded && !streaming.into_iter().any(|it| it.is(&["Top"]));
     let joins = || at.above().filter(|it| it.is(&["Join", "LoopJoin"]));
+    // A join with nothing to match does not start its other side.
+    let is_unread = at.rows() == 0 && at.inputs().next().is_none();
     if !is_whole
+        || is_unread
         || joins().next().is_none()
         || at.inputs().any(is_off)
         || at.above().any(|it| it.is(&["RecursiveUnion"]))

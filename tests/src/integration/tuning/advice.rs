@@ -159,6 +159,10 @@ fn an_estimate_far_off_is_named_where_it_starts() {
         findings(&mut connection, sql),
         [["estimate far off", "ANALYZE TABLE public.skewed"]]
     );
+    run(&mut connection, "ANALYZE TABLE public.skewed");
+    unadvised(&mut connection, sql, "estimate far off");
+    let unread = "SELECT sum(k) FROM skewed JOIN shops USING (shop) WHERE shops.shop % 2 = 1 AND shops.shop % 4 = 0";
+    unadvised(&mut connection, unread, "estimate far off");
 }
 
 #[test]
