@@ -45,7 +45,8 @@ pub fn respell_tokens(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
         };
         // Anywhere else STRAIGHT_JOIN is a name.
         let has_operand = (is_operand(next) || next == Some(&Token::LParen))
-            && !RESERVED_FOR_TABLE_ALIAS.contains(&next_word)
+            && (!RESERVED_FOR_TABLE_ALIAS.contains(&next_word)
+                || [Keyword::LATERAL, Keyword::TOP].contains(&next_word))
             && ![AS, AND, OR].contains(&next_word);
         let is_after_select = [SELECT, DISTINCT, ALL].contains(&last_word) && !level.is_in_from;
         let span = token.span;
@@ -64,6 +65,11 @@ pub fn respell_tokens(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
                     && ![FROM, JOIN, AS, ON, AND, OR].contains(&last_word) =>
             {
                 respelled.extend(["GLOBAL", "JOIN"].map(Token::make_keyword).map(spanned));
+                continue;
+            }
+            // As written it is a name, which the parser would take for part of a join.
+            (_, Keyword::GLOBAL) if level.is_in_from || next_word == JOIN => {
+                respelled.push(spanned(Token::make_word("global", Some('"'))));
                 continue;
             }
             (_, WITH) if last_word == SELECT && next == Some(&Token::LParen) => {

@@ -238,12 +238,28 @@ fn straight_join_keeps_the_written_order() {
         &format!("SELECT STRAIGHT_JOIN count(*) FROM {tables}"),
         &format!("SELECT count(*) FROM {}", tables.replace(',', " STRAIGHT_JOIN")),
         "SELECT count(*) FROM small STRAIGHT_JOIN large USING (id) straight_join (SELECT * FROM medium) m ON m.id = large.id",
+        &format!("SELECT STRAIGHT_JOIN TOP 1 count(*) FROM {tables}"),
         "SELECT count(*) FROM (SELECT DISTINCT STRAIGHT_JOIN * FROM small JOIN large USING (id) JOIN medium USING (id))",
     ] {
         assert_eq!(order(sql), "10 1000 100", "{sql}");
     }
     let named = "SELECT straight_join FROM (SELECT 1 AS straight_join) straight_join WHERE straight_join = 1";
     assert_eq!(query(db, named), [["1"]]);
+    for sql in [
+        "SELECT count(global.id) FROM small GLOBAL JOIN large ON global.id = large.id",
+        "SELECT count(global.id) FROM small global",
+        "SELECT count(n.i) FROM small STRAIGHT_JOIN LATERAL (SELECT id + 1 AS i) n ON true",
+    ] {
+        assert_eq!(query(db, sql), [["10"]], "{sql}");
+    }
+}
+
+#[test]
+fn a_views_definition_shows_its_hints_as_they_were_written() {
+    let db = &mut connect(BY_HAND);
+    let written = "select STRAIGHT_JOIN a.id AS n FROM t a STRAIGHT_JOIN t b USING (id), t c";
+    run(db, &["CREATE TABLE t (id INT)", &format!("CREATE VIEW v (m) AS {written}; -- end")]);
+    assert_eq!(query(db, "SELECT pg_get_viewdef('v')"), [[format!(" {written};")]]);
 }
 
 #[test]

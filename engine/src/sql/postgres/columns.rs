@@ -2,13 +2,15 @@
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::sql::sqlparser::ast;
+use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::tokenizer::Token;
 use penstock_storage::ColumnDef;
 
 use super::names::identifier;
 use super::objects::{Body, Function, Index, Named, Objects, Relation};
 use super::types::{self, PgType, type_of};
 use crate::plan::{self, TableRef};
-use crate::sql::{Binder, names, parse, type_names};
+use crate::sql::{Binder, names, script, type_names};
 use crate::table::{ColumnOptions, KeyKind};
 use crate::{Error, Result};
 
@@ -127,12 +129,20 @@ impl<'a> Objects<'a> {
     pub fn views(&self) -> impl Iterator<Item = Result<(&Named, String)>> {
         self.relations.iter().filter_map(|it| {
             let Body::View(_, statement) = it.body else { return None };
-            Some(parse::statement(statement).and_then(|parsed| match parsed {
-                ast::Statement::CreateView(view) => Ok((&it.named, format!(" {};", view.query))),
-                _ => Err(Error::internal("a view is stored as another statement")),
-            }))
+            let query = written_query(statement).map(|query| (&it.named, format!(" {query};")));
+            Some(query.ok_or_else(|| Error::internal("a view is stored as another statement")))
         })
     }
+}
+
+/// What follows the AS of a CREATE VIEW. Its syntax tree would not print as it was written, nor parse again.
+fn written_query(statement: &str) -> Option<&str> {
+    let mut tokens = script::spanned_tokens(statement);
+    tokens.retain(|(token, _)| !matches!(token, Token::Whitespace(_) | Token::SemiColon));
+    let is_as = |token: &Token| matches!(token, Token::Word(word) if word.keyword == Keyword::AS);
+    let start =
+        tokens.array_windows().find(|[before, own, _]| before.0 != Token::Period && is_as(&own.0));
+    Some(&statement[start?[2].1.start..tokens.last()?.1.end])
 }
 
 fn written_type(written: &ast::DataType) -> u32 {
