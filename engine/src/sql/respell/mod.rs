@@ -10,6 +10,7 @@ mod grouping;
 mod limits;
 mod operators;
 mod pivot;
+mod positions;
 mod rows;
 mod scopes;
 mod windows;
@@ -67,6 +68,7 @@ impl VisitorMut for Respell<'_> {
     type Break = Error;
 
     fn pre_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Error> {
+        scopes::order_keys(query.order_by.as_mut()).into_iter().for_each(positions::bare);
         names::imply_aliases(&mut query.body);
         names::label_columns(query);
         or_stop(self.enter_ctes(query))
@@ -84,6 +86,7 @@ impl VisitorMut for Respell<'_> {
     fn pre_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<Error> {
         or_stop(parse::check_relations(select.from.len()))?;
         hints::read_select(self.binder, select);
+        or_stop(positions::spell_distinct_keys(select))?;
         from::read_utility(select);
         windows::spell_out_extensions(select);
         or_stop(grouping::spell_groups(select))
