@@ -85,7 +85,9 @@ impl Job {
             Ending::Commits => {
                 session.lock().state = State::Idle;
                 self.commit(&work.transaction).await?;
-                self.end_connections_of(&work.dropped_roles);
+                for role in &work.dropped_roles {
+                    self.shared.monitor.forget_role(role, &dropped(role));
+                }
                 let kept = work.transaction.temporary_tables();
                 let dropped =
                     temporary.iter().filter(|old| kept.iter().all(|table| table.id != old.id));
@@ -100,16 +102,6 @@ impl Job {
             .extend(consumed.as_ref().map(files::delete).transpose()?.into_iter().flatten());
         outcome.notices.retain(|_| self.settings.shows_notices);
         Ok(outcome)
-    }
-
-    /// A later role of the same name must not inherit them.
-    fn end_connections_of(&self, roles: &[String]) {
-        let monitor = &self.shared.monitor;
-        for role in roles {
-            for client in monitor.clients().iter().filter(|client| client.user == *role) {
-                monitor.end(client, dropped(role));
-            }
-        }
     }
 
     pub fn begin(&self, temporary: &[Arc<penstock_storage::Table>]) -> Result<Work> {

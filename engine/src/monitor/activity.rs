@@ -31,6 +31,8 @@ pub struct Client {
     pub transaction: Mutex<TransactionState>,
     /// Set once it is to run nothing more.
     pub ending: Cancellation,
+    /// Set once its role is dropped. Nothing is kept of a statement that ends later.
+    pub has_lost_its_role: AtomicBool,
     /// Of its running statement or its open transaction.
     pub claims: Mutex<Vec<Claim>>,
     /// The statement that `SHOW PROFILE` shows.

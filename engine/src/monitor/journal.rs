@@ -45,27 +45,28 @@ impl Monitor {
         }
     }
 
-    /// Adds a statement that has ended to its plan's totals, and keeps its profile if it was slow.
+    /// Adds a statement that has ended to its plan's totals. If it was slow, says so and keeps its profile.
     fn count_run(&self, activity: &Activity, has_succeeded: bool) {
-        let Some(entry) = activity.plan_entry.get() else { return };
         let ([time, .., queued], nodes) = (activity.bulletin.clock.read(), activity.nodes());
-        let producers = nodes.iter().flat_map(|nodes| nodes.producers());
-        entry.count(
-            has_succeeded,
-            time.saturating_sub(queued),
-            producers.map(|it| it.counters.read().peak_bytes).sum(),
-        );
         let is_slow = activity.slow_time.is_some_and(|slow| time > slow);
-        if is_slow || activity.profile_kind.get().is_some() {
-            entry.note_profile(activity.id);
+        let entry = activity.plan_entry.get();
+        if let Some(entry) = entry {
+            let producers = nodes.iter().flat_map(|nodes| nodes.producers());
+            let memory_bytes = producers.map(|it| it.counters.read().peak_bytes).sum();
+            entry.count(has_succeeded, time.saturating_sub(queued), memory_bytes);
+            if is_slow || activity.profile_kind.get().is_some() {
+                entry.note_profile(activity.id);
+            }
         }
-        if is_slow {
-            let saved = Profile::of(activity, ProfileKind::Full)
+        if is_slow && let Some(fingerprint) = activity.fingerprint.get() {
+            let saved = entry
+                .filter(|_| !activity.client.has_lost_its_role.load(Relaxed))
+                .and_then(|_| Profile::of(activity, ProfileKind::Full))
                 .map(|profile| self.slow_profiles.save(&profile));
             let message = format!(
                 "Slow statement: {} ms, digest {}{}",
                 time.as_millis(),
-                entry.fingerprint.digest,
+                fingerprint.digest,
                 saved
                     .and_then(Result::err)
                     .map(|error| format!("; its profile was not kept: {error}"))

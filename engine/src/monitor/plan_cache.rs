@@ -72,6 +72,10 @@ impl PlanCache {
         entry
     }
 
+    pub(super) fn forget_role(&self, role: &str) {
+        self.0.lock().entries.retain(|_, entry| entry.user != role);
+    }
+
     /// In the order of their ids.
     pub fn entries(&self, is_shown: impl Fn(&Entry) -> bool) -> Vec<Arc<Entry>> {
         let mut entries: Vec<_> = self.0.lock().entries.values().cloned().collect();

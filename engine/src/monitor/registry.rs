@@ -74,6 +74,19 @@ impl Monitor {
         }
     }
 
+    /// Ends a dropped role's connections and forgets its statements, which a later role of the
+    /// same name must not inherit.
+    pub fn forget_role(&self, role: &str, reason: &Error) {
+        for client in self.clients().iter().filter(|client| client.user == role) {
+            client.has_lost_its_role.store(true, Relaxed);
+            client.profiled.lock().take();
+            self.end(client, reason.clone());
+        }
+        self.statements.lock().finished.retain(|activity| activity.client.user != role);
+        self.plan_cache.forget_role(role);
+        self.slow_profiles.forget_role(role);
+    }
+
     pub fn start(&self, activity: &Arc<Activity>) {
         self.statements.lock().running.insert(activity.id, activity.clone());
         self.log_start(activity);
@@ -86,7 +99,9 @@ impl Monitor {
             self.log_end(activity);
             let mut statements = self.statements.lock();
             statements.running.remove(&activity.id);
-            statements.finished.extend(activity.nodes().map(|_| activity.clone()));
+            if activity.nodes().is_some() && !activity.client.has_lost_its_role.load(Relaxed) {
+                statements.finished.push_back(activity.clone());
+            }
             let is_full = statements.finished.len() > KEPT_FINISHED;
             statements.finished.pop_front_if(|_| is_full);
         });

@@ -34,7 +34,18 @@ impl SlowProfiles {
     }
 
     /// Oldest first.
-    pub fn ids(&self) -> Vec<u64> {
+    pub fn all(&self) -> impl Iterator<Item = Profile> {
+        self.ids().into_iter().filter_map(|id| self.find(id))
+    }
+
+    pub fn forget_role(&self, role: &str) {
+        for profile in self.all().filter(|profile| profile.user == role) {
+            // The role is dropped by now, and another statement may have pruned the file.
+            std::fs::remove_file(self.path(profile.statement_id)).ok();
+        }
+    }
+
+    fn ids(&self) -> Vec<u64> {
         let id = |entry: std::fs::DirEntry| {
             entry.file_name().to_str()?.strip_suffix(".profile")?.parse().ok()
         };

@@ -7,6 +7,7 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::parse::keyword;
+use super::secrets::redacted;
 use super::statements::quoted;
 
 /// A longer text is cut. The digest is of the whole.
@@ -51,8 +52,9 @@ impl Fingerprint {
                 shorten_list(&mut text);
             }
         }
-        let text = text.trim_start();
-        let digest = format!("{:x}", md5::compute(text)).into();
+        // A secret may be a bare word, or stand in a NOPARAM.
+        let text = redacted(text.trim_start());
+        let digest = format!("{:x}", md5::compute(&text)).into();
         Fingerprint { text: text[..text.floor_char_boundary(MAX_SHOWN_BYTES)].into(), digest }
     }
 }

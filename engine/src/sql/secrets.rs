@@ -82,7 +82,7 @@ fn hide(sql: &str, parameters: &[Parameter], secrets: &mut Vec<String>) -> Strin
         };
         let (is_word, lower) = (matches!(token, Token::Word(_)), written.to_lowercase());
         let is_blank = matches!(token, Token::Whitespace(_));
-        let is_link = is_blank || ["=", "=>", ":=", "as"].contains(&&*lower);
+        let is_link = is_blank || ["=", "=>", ":=", "as", "(", "noparam"].contains(&&*lower);
         let is_hidden = match value {
             _ if is_blank => WITHIN.is_match(written),
             _ if is_about_role(&words) => {
@@ -150,6 +150,7 @@ mod tests {
             "COPY t FROM 's3://b/k' WITH AWS_SECRET hunter2",
             "COPY t FROM 's3://b/k' (aws_secert 'hunter2')",
             "SELECT * FROM read_csv('s3://b/k', aws_session_token => 'hunter2')",
+            "SELECT * FROM read_csv('s3://b/k', aws_secret => NOPARAM('hunter2'))",
             "SELECT * FROM read_files('aws_secret', 'hunter2')",
             "SELECT SAVE_QUERY('q', 'SELECT * FROM read_csv(''k'', aws_secret = ''hunter2'')')",
             "SELECT 1 -- AWS_SECRET = 'hunter2'",

@@ -100,12 +100,7 @@ impl Binder<'_> {
             }
             "slow_queries" => {
                 self.note_watching();
-                let all = self
-                    .monitor
-                    .slow_profiles
-                    .ids()
-                    .into_iter()
-                    .filter_map(|id| self.monitor.slow_profiles.find(id));
+                let all = self.monitor.slow_profiles.all();
                 Some(slow_report(all.filter(|it| self.authority.watches(&it.user))))
             }
             "node_info" => {

@@ -39,6 +39,52 @@ fn a_fingerprint_has_no_comments_literals_or_lists() {
 }
 
 #[test]
+fn a_fingerprint_keeps_no_secret() {
+    let (mut connection, file) =
+        (temporary(&[]).connect(), tempfile::NamedTempFile::new().unwrap());
+    std::fs::write(&file, "a\n1\n").unwrap();
+    for secret in ["hunter2", "NOPARAM('hunter2')"] {
+        let path = file.path().display();
+        run(
+            &mut connection,
+            &format!("SELECT * FROM read_csv('{path}', aws_id => 'a', aws_secret => {secret})"),
+        );
+    }
+    let kept = "SELECT query_text LIKE '%hunter%', digest = md5(query_text) FROM information_schema.plancache";
+    assert_eq!(answer(&mut connection, kept), "false true false true");
+}
+
+#[test]
+fn noparam_leaves_a_position_a_position() {
+    let mut connection = temporary(&[]).connect();
+    for key in ["1", "(1)", "NOPARAM(1)"] {
+        let sql = format!(
+            "SELECT DISTINCT ON ({key}) a FROM (VALUES (2), (3), (1), (3)) t (a) ORDER BY {key} DESC"
+        );
+        assert_eq!(answer(&mut connection, &sql), "3 2 1", "{key}");
+    }
+    for sql in ["SELECT DISTINCT ON (2) 5", "SELECT DISTINCT ON (1) * FROM (SELECT 5)"] {
+        assert!(failure(&mut connection, sql).to_string().contains("position"), "{sql}");
+    }
+}
+
+#[test]
+fn a_role_inherits_nothing_from_a_dropped_one_of_its_name() {
+    let database = temporary(&[("slowQueryMs", "0.001")]);
+    let mut admin = database.connect();
+    let mut seen = Vec::new();
+    for sql in ["PROFILE SELECT 'private'", "SET device = cpu"] {
+        run(&mut admin, "DROP ROLE IF EXISTS ana; CREATE USER ana");
+        let mut ana = database.log_in(login("ana")).unwrap();
+        run(&mut ana, sql);
+        let any = ["plancache", "slow_queries", "node_info"]
+            .map(|it| format!("EXISTS (SELECT 1 FROM information_schema.{it})"));
+        seen.push(answer(&mut ana, &format!("SELECT {}", any.join(", "))));
+    }
+    assert_eq!(seen, ["true true true", "false false false"]);
+}
+
+#[test]
 fn runs_are_counted_by_fingerprint_and_role() {
     let database = temporary(&[]);
     let mut admin = database.connect();
