@@ -228,7 +228,8 @@ fn no_skipping(at: At) -> Option<Finding> {
     let advice = match about.can_skip {
         true => format!("Cluster {table} by {column}"),
         false => format!(
-            "Compare {column} itself with constants, since no other condition skips chunks, and cluster {table} by it"
+            "As written, no clustering helps it: chunks are skipped by IS NULL, and by comparing a column itself with constants, \
+             unless it is a float or a BOOLEAN. Test {column} in such a way, and cluster {table} by it"
         ),
     };
     Some(Finding {
@@ -378,14 +379,13 @@ fn is_long(time_ms: f64, profile: &Profile) -> bool {
 fn fusion(at: At) -> Option<Finding> {
     let working =
         || at.fused().filter(|it| it.is(&["Filter", "Join", "LoopJoin", "Reduce", "Distinct"]));
-    (is_long(at.work().time_ms, at.profile) && working().count() > 1).then(|| {
+    // A kernel's first run may include the wait for its compiler.
+    let time_ms = at.work().time_ms.min(at.profile.times?.running_ms);
+    (is_long(time_ms, at.profile) && working().count() > 1).then(|| {
         let nodes: Vec<String> =
             working().map(|it| format!("{} {}", it.index + 1, it.node().executor)).collect();
-        let evidence = format!(
-            "One kernel took {:.0} ms for the nodes {}",
-            at.work().time_ms,
-            nodes.join(", ")
-        );
+        let evidence =
+            format!("One kernel took {time_ms:.0} ms for the nodes {}", nodes.join(", "));
         Finding {
             statement: Some("SET gpuFusion = off".to_owned()),
             ..at.finding(
@@ -424,9 +424,15 @@ mod tests {
             work: Some(Work { time_ms, ..Work::default() }),
             ..Node::default()
         };
-        let times =
-            Times { total_ms: 100.0 + kernel_ms + compiling_ms, compiling_ms, ..Times::default() };
-        let nodes = vec![node("Join", None, kernel_ms), node("Filter", Some(0), 0.0)];
+        let running_ms = 100.0 + kernel_ms;
+        let times = Times {
+            total_ms: running_ms + compiling_ms,
+            compiling_ms,
+            running_ms,
+            ..Times::default()
+        };
+        let nodes =
+            vec![node("Join", None, kernel_ms + compiling_ms), node("Filter", Some(0), 0.0)];
         let found = findings(&Profile { times: Some(times), nodes, ..Profile::default() });
         found.into_iter().map(|finding| (finding.kind, finding.statement)).collect()
     }
@@ -435,6 +441,7 @@ mod tests {
     fn what_takes_half_a_second_and_half_the_time_is_named() {
         assert_eq!(kinds(600.0, 0.0), [("fused kernel", Some("SET gpuFusion = off".to_owned()))]);
         assert_eq!(kinds(0.0, 600.0), [("compiling", Some("SET device = cpu".to_owned()))]);
-        assert_eq!([kinds(400.0, 0.0), kinds(600.0, 600.0)], [[], []]);
+        assert_eq!([kinds(300.0, 0.0), kinds(350.0, 450.0)], [[], []]);
+        assert_eq!(kinds(1000.0, 600.0), kinds(600.0, 0.0));
     }
 }

@@ -167,6 +167,10 @@ impl Writer {
     async fn run(mut self, mut batches: BatchStream) -> Result<Vec<Arc<Chunk>>> {
         let counters = self.statement.nodes.sink().clone();
         while let Some(batch) = batches.try_next().await? {
+            // Deleted rows reach no chunk, where the others are counted.
+            if !self.destination.adds {
+                counters.emit(batch.num_rows() as u64, 1);
+            }
             let columns = counters.timed(|| self.destination.columns(batch))?;
             let mut first = 0;
             while first < columns.first().map_or(0, |column| column.len()) {

@@ -47,7 +47,10 @@ fn format(reader: &mut Reader) -> Option<Format> {
 /// What follows EXPLAIN. Its options may be PostgreSQL's list.
 pub fn explain(binder: Binder, reader: &mut Reader, sql: &str) -> Result<Command> {
     let (mut way, mut shown) = (Way::Plan, Format::Text);
-    let starts_list = ["ANALYZE", "ANALYSE", "FORMAT", "VERBOSE", "COSTS", "BUFFERS", "TIMING"];
+    let starts_list = [
+        "ANALYZE", "ANALYSE", "FORMAT", "VERBOSE", "COSTS", "BUFFERS", "TIMING", "SUMMARY",
+        "SETTINGS", "WAL",
+    ];
     let is_list =
         starts_list.iter().any(|word| reader.sees(&format!("( {word}"))) && reader.eat("(");
     loop {

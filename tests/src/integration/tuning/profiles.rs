@@ -86,6 +86,20 @@ fn the_gpus_plan_has_its_fallbacks_and_kernels() {
 }
 
 #[test]
+fn the_sink_of_a_delete_counts_its_rows() {
+    let mut connection = temporary(&[]).connect();
+    run(&mut connection, "CREATE TABLE t AS SELECT * FROM generate_series(1, 9) AS g(i)");
+    let profile = json(&mut connection, "EXPLAIN ANALYZE JSON DELETE FROM t WHERE i % 2 = 0");
+    assert_eq!(profile["plan"]["actual_rows"], 4);
+}
+
+#[test]
+fn postgresqls_options_are_accepted() {
+    let sql = "EXPLAIN (SETTINGS, ANALYZE, SUMMARY OFF, WAL FALSE, FORMAT JSON) SELECT 1";
+    assert_eq!(json(&mut temporary(&[]).connect(), sql)["plan"]["actual_rows"], 1);
+}
+
+#[test]
 fn a_profile_is_of_the_last_statement_that_asked_for_one() {
     let database = temporary(&[]);
     let (mut connection, mut admin) = (database.connect(), database.connect());
@@ -148,7 +162,7 @@ fn a_slow_statement_is_logged_and_its_profile_outlasts_a_restart() {
     let mut connection = open();
     run(
         &mut connection,
-        "CREATE TABLE t AS SELECT 'a' AS password UNION SELECT 'z'; SET slowQueryMs = 0.001; PROFILE SELECT * FROM t WHERE password = 'hunter2'",
+        "CREATE TABLE t AS SELECT 'a' AS password UNION SELECT 'z'; SET slowQueryMs = 0.001; ANALYZE t; PROFILE SELECT * FROM t WHERE password = 'hunter2'",
     );
     let before = json(&mut connection, "SHOW PROFILE JSON");
     drop(connection);
@@ -162,7 +176,10 @@ fn a_slow_statement_is_logged_and_its_profile_outlasts_a_restart() {
     assert_eq!(json(&mut connection, &format!("SHOW PROFILE JSON STATEMENT {id}")), before);
     assert!(!before.to_string().contains("hunter2"));
     let log = folder.path().join("logs/embedded").read_dir().unwrap().next().unwrap().unwrap();
-    assert!(std::fs::read_to_string(log.path()).unwrap().contains(&format!("digest {digest}")));
+    let log = std::fs::read_to_string(log.path()).unwrap();
+    for digest in [digest, &answer(&mut connection, "SELECT md5('analyze t')")] {
+        assert!(log.contains(&format!("digest {digest}")), "{log}");
+    }
 }
 
 #[test]
