@@ -4,6 +4,7 @@
 //! also run apart, on a machine that gives little time to each.
 
 mod changes;
+mod chart;
 mod duckdb;
 mod estimates;
 mod events;

@@ -1,7 +1,7 @@
 //! The table of figures, and the check that both engines gave the same answers.
 
 use crate::figures::{self, Load, Query, Run};
-use crate::{Options, Result};
+use crate::{Options, Result, chart};
 
 /// DuckDB divides and averages in doubles. Every other value must be the same to the last digit.
 const FLOAT_TOLERANCE: f64 = 1e-9;
@@ -25,13 +25,24 @@ pub fn print(options: &Options) -> Result<()> {
             );
         }
     }
-    let mut wrong = Vec::new();
+    let (mut wrong, mut all) = (Vec::new(), Vec::new());
     for device in &options.devices {
         if let Some(run) = figures::read(&options.our_figures(device)?)? {
             wrong.extend(print_run(device, &run, peer.as_ref()));
-            polars.iter().for_each(|polars| print_second_peer(&run, polars));
+            for peer in peer.iter().chain(&polars) {
+                let ratios = ratios(&run, peer);
+                println!(
+                    "over {}, on {} queries: {}",
+                    peer.description,
+                    ratios.len(),
+                    summary(&ratios)
+                );
+            }
+            all.extend(peer.as_ref().map(|peer| (device.clone(), ratios(&run, peer))));
         }
     }
+    let title = format!("{suite} at scale {scale}: each query's hot time over DuckDB's");
+    std::fs::write(options.path("ratios.svg")?, chart::svg(&title, &all))?;
     if wrong.is_empty() {
         Ok(())
     } else {
@@ -50,7 +61,7 @@ fn print_run(device: &str, run: &Run, peer: Option<&Run>) -> Vec<String> {
         println!("{}: peak memory {} MB", peer.description, peer.peak_bytes / 1_000_000);
     }
     println!("query       cold        hot  DuckDB cold  DuckDB hot   ratio  answer");
-    let (mut wrong, mut ratios) = (Vec::new(), Vec::new());
+    let mut wrong = Vec::new();
     for ours in &run.queries {
         print!(
             "{:5} {:10.1} {:10.1}",
@@ -71,7 +82,6 @@ fn print_run(device: &str, run: &Run, peer: Option<&Run>) -> Vec<String> {
                 theirs.cold_seconds * 1e3,
                 theirs.hot_seconds * 1e3
             );
-            ratios.push((ours.number, ratio));
         }
         let is_partly_on_cpu = device == "gpu" && ours.host_rows > MAX_HOST_ROWS;
         println!("{}", if is_partly_on_cpu { "  (partly on the CPU)" } else { "" });
@@ -82,22 +92,18 @@ fn print_run(device: &str, run: &Run, peer: Option<&Run>) -> Vec<String> {
         total(|query| query.cold_seconds),
         total(|query| query.hot_seconds)
     );
-    if !ratios.is_empty() {
-        println!("{}", summary(&ratios));
-    }
     wrong
 }
 
-fn print_second_peer(run: &Run, peer: &Run) {
+/// Each with its query's number.
+fn ratios(run: &Run, peer: &Run) -> Vec<(usize, f64)> {
     let ratio = |theirs: &Query| {
         let ours = run.queries.iter().find(|ours| ours.number == theirs.number)?;
         Some((ours.number, ours.hot_seconds / theirs.hot_seconds))
     };
-    let ratios: Vec<_> = peer.queries.iter().filter_map(ratio).collect();
-    println!("over {}, on {} queries: {}", peer.description, ratios.len(), summary(&ratios));
+    peer.queries.iter().filter_map(ratio).collect()
 }
 
-/// Of each query's number and ratio.
 fn summary(ratios: &[(usize, f64)]) -> String {
     let mean =
         (ratios.iter().map(|(_, ratio)| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp();

@@ -6,6 +6,7 @@ use std::time::Instant;
 use penstock::Connection;
 use penstock_tests::texts;
 
+use crate::chart::COLOURS;
 use crate::{Options, Result, ours};
 
 /// Each reads all of `lineitem`, its comments included, and returns few rows.
@@ -107,7 +108,6 @@ fn time(
 }
 
 fn draw(budgets_mb: &[f64], curves: &[(&str, Vec<Timing>)]) -> Result<String> {
-    const COLOURS: [&str; 4] = ["#0072b2", "#d55e00", "#009e73", "#cc79a7"];
     let timings = curves.iter().flat_map(|(_, curve)| curve);
     let top_seconds = timings.map(|timing| timing.seconds).fold(0.0, f64::max).ceil();
     let x = |budget: usize| 60 + 70 * budget;

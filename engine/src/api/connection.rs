@@ -145,7 +145,7 @@ impl Connection {
     }
 
     /// Starts one statement. A query returns once it is planned, or has its first rows if it reads
-    /// text files, and runs as its rows are read. Any other statement returns once it has committed.
+    /// files, and runs as its rows are read. Any other statement returns once it has committed.
     pub fn query(&mut self, sql: &str) -> Result<Rows> {
         self.query_with(sql, &[])
     }

@@ -15,7 +15,7 @@ use crate::gpu::{self, Gpu};
 use crate::monitor::ChunkProducer;
 use crate::monitor::log::{Event, Log, Origin};
 use crate::optimize::place::{Cost, cost, place};
-use crate::plan::{Device, Node};
+use crate::plan::{Device, Plan};
 use crate::settings::{DeviceChoice, GpuSettings};
 use crate::{Result, Settings};
 
@@ -88,7 +88,7 @@ impl Devices {
     /// Places every node.
     pub fn place(
         &self,
-        root: &mut Node,
+        plan: &mut Plan,
         digest: &str,
         settings: &Settings,
         snapshot: &Snapshot,
@@ -97,9 +97,9 @@ impl Devices {
         let placement = match settings.device {
             DeviceChoice::Cpu => Placement::default(),
             DeviceChoice::Gpu => Placement { gpu: Some(self.open(&settings.gpu)?), cost: None },
-            DeviceChoice::Auto => self.choose(root, digest, &settings.gpu, snapshot, threads),
+            DeviceChoice::Auto => self.choose(plan, digest, &settings.gpu, snapshot, threads),
         };
-        place(root, placement.gpu.as_deref(), snapshot);
+        place(plan, placement.gpu.as_deref(), snapshot);
         Ok(placement)
     }
 
@@ -130,7 +130,7 @@ impl Devices {
 
     fn choose(
         &self,
-        root: &mut Node,
+        plan: &Plan,
         digest: &str,
         settings: &GpuSettings,
         snapshot: &Snapshot,
@@ -139,7 +139,7 @@ impl Devices {
         if self.with_slot(settings, |slot| slot.is_useless) {
             return Placement::default();
         }
-        let on_cpu = cost(root, snapshot, None, threads);
+        let on_cpu = cost(&plan.root, snapshot, None, threads);
         let stay = Placement { gpu: None, cost: Some(on_cpu) };
         let seconds = self
             .with_slot(settings, |slot| slot.experience.hot_seconds(digest, Device::Cpu, on_cpu));
@@ -148,8 +148,9 @@ impl Devices {
         else {
             return stay;
         };
-        place(root, Some(&gpu), snapshot);
-        let on_gpu = cost(root, snapshot, Some(&gpu), threads);
+        let mut plan = plan.clone();
+        place(&mut plan, Some(&gpu), snapshot);
+        let on_gpu = cost(&plan.root, snapshot, Some(&gpu), threads);
         self.with_slot(settings, |slot| {
             let Some(gain) = slot.experience.gain_seconds(digest, on_cpu, on_gpu) else {
                 return stay;

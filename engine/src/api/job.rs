@@ -321,10 +321,7 @@ impl Job {
                 self.keep_plan(&plan);
             }
             let digest = self.digest().unwrap_or_default();
-            Ok((
-                shared.devices.place(&mut plan.root, &digest, settings, snapshot, self.threads)?,
-                plan,
-            ))
+            Ok((shared.devices.place(&mut plan, &digest, settings, snapshot, self.threads)?, plan))
         })?;
         plan.root.describe_all();
         let mut nodes = NodeTree::new(&plan.root, sink, plan.columns.len());

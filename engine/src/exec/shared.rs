@@ -21,6 +21,7 @@ struct SharedPlan {
     node: Node,
     /// The first of the nodes that read it, which shows what is spooled.
     reader: NodeId,
+    readers: usize,
     /// Weak, because the rows' producer holds the statement.
     rows: Mutex<Weak<SharedRows>>,
 }
@@ -38,11 +39,25 @@ impl SharedPlans {
             if let (Op::Shared { id, .. }, [node]) = (&reader.op, reader.inputs.as_slice()) {
                 plans.insert(
                     *id,
-                    SharedPlan { node: node.clone(), reader: reader.id, rows: Mutex::default() },
+                    SharedPlan {
+                        node: node.clone(),
+                        reader: reader.id,
+                        readers: 0,
+                        rows: Mutex::default(),
+                    },
                 );
             }
         });
+        root.walk(&mut |reader| {
+            if let Op::Shared { id, .. } = reader.op {
+                plans.entry(id).and_modify(|plan| plan.readers += 1);
+            }
+        });
         SharedPlans(plans)
+    }
+
+    pub fn readers(&self, id: u32) -> usize {
+        self.0.get(&id).map_or(0, |plan| plan.readers)
     }
 
     pub fn node(&self, id: u32) -> Option<&Node> {

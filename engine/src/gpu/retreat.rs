@@ -5,6 +5,7 @@
 //! [`Way::InParts`] to [`Way::OnCpu`], so the tries end. Its comment says which way it took, and
 //! is also how any later run of it in the statement knows.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use futures::{StreamExt, TryFutureExt, TryStreamExt};
@@ -38,17 +39,37 @@ struct GpuProducer {
     statement: Arc<Statement>,
     /// Keeps the shared subplans below from being computed again.
     _shared: Vec<Arc<dyn Producer>>,
+    /// Whether those that were placed on the GPU stay there, which ends when any node steps back.
+    shares_on_gpu: AtomicBool,
 }
 
 /// The producer of `node` and of the GPU nodes connected below it.
 pub fn lower(node: &Node, statement: &Arc<Statement>) -> Result<Arc<dyn Producer>> {
+    let on_host = |reader: &Node| {
+        let alone = Node::new(reader.op.clone(), Vec::new(), reader.output.clone());
+        exec::lower(&Node { id: reader.id, ..alone }, statement)
+    };
     let readers = below(node, &|node| !is_shared(node)).into_iter().filter(|node| is_shared(node));
-    let _shared = readers.map(|reader| exec::lower(reader, statement)).collect::<Result<_>>()?;
-    Ok(Arc::new(GpuProducer {
+    let producer = GpuProducer {
         root: Arc::new(node.clone()),
         statement: statement.clone(),
-        _shared,
-    }))
+        _shared: readers.map(on_host).collect::<Result<_>>()?,
+        shares_on_gpu: true.into(),
+    };
+    // A run that is left over from a larger one may lack some readers, or have lost nodes.
+    let run = below(node, &|node| node.device == Device::Gpu);
+    let ids = || {
+        run.iter().filter_map(|node| match node.op {
+            Op::Shared { id, .. } if node.device == Device::Gpu => Some(id),
+            _ => None,
+        })
+    };
+    let is_whole = |node: &&Node| node.device == Device::Cpu || producer.way(node) == Way::Whole;
+    let has_all = |id| ids().filter(|own| *own == id).count() == statement.shared.readers(id);
+    producer
+        .shares_on_gpu
+        .store(ids().next().is_some() && ids().all(has_all) && run.iter().all(is_whole), Relaxed);
+    Ok(Arc::new(producer))
 }
 
 /// Does `work`, which runs all of `root` and shows no one its rows. If the GPU fails it where its
@@ -107,7 +128,8 @@ impl Producer for GpuProducer {
     fn stream(self: Arc<Self>, _: usize) -> BatchStream {
         let started = async move {
             loop {
-                let repeated = below(&self.root, &|node| !is_shared(node));
+                let repeated =
+                    below(&self.root, &|node| !is_shared(node) || self.way(node) == Way::Whole);
                 let (statement, culprit) =
                     (trial(&self.statement, repeated.iter().map(|node| node.id)), Arc::default());
                 match exec::started(self.attempt(statement.clone(), &culprit)?).await {
@@ -132,6 +154,7 @@ impl GpuProducer {
         let is_root = node.id == self.root.id;
         match node.op {
             _ if node.device == Device::Cpu => Way::OnCpu,
+            Op::Shared { .. } if !self.shares_on_gpu.load(Relaxed) => Way::OnCpu,
             _ if notes.iter().any(|note| note.starts_with(ON_THE_CPU)) => Way::OnCpu,
             _ if !notes.iter().any(|note| note == IN_PARTS) => Way::Whole,
             // A sort that is read by the host goes in runs anyway.
@@ -183,6 +206,7 @@ impl GpuProducer {
                 }
             }
         }
+        self.shares_on_gpu.store(false, Relaxed);
         true
     }
 

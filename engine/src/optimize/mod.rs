@@ -28,6 +28,7 @@ mod scan;
 mod share;
 pub mod skip;
 mod statistics;
+mod stay;
 
 use penstock_storage::Snapshot;
 

@@ -2,14 +2,30 @@
 
 use penstock_storage::Snapshot;
 
+use super::stay;
 use crate::gpu::{Gpu, Support};
-use crate::plan::{Device, Node, NodeId, Op, ScanSource};
+use crate::plan::{Device, Node, NodeId, Op, Plan, ScanSource};
 use crate::table;
 
 /// Numbers the nodes, and puts on `gpu` all that it can run.
-pub fn place(root: &mut Node, gpu: Option<&Gpu>, snapshot: &Snapshot) {
-    let support = gpu.map(|gpu| gpu.support(root, snapshot));
-    place_node(root, support.as_ref(), Consumer { device: Device::Cpu, keeps_order: true }, &mut 0);
+pub fn place(plan: &mut Plan, gpu: Option<&Gpu>, snapshot: &Snapshot) {
+    let (root, vars) = plan.root_and_vars();
+    let place_all = |root: &mut Node| {
+        let support = gpu.map(|gpu| gpu.support(root, snapshot));
+        place_node(
+            root,
+            support.as_ref(),
+            Consumer { device: Device::Cpu, keeps_order: true },
+            &mut 0,
+        );
+    };
+    place_all(root);
+    if gpu.is_some() {
+        if stay::join_gathers(root, false, snapshot, vars) {
+            place_all(root);
+        }
+        stay::share_on_gpu(root);
+    }
 }
 
 #[derive(Clone, Copy)]

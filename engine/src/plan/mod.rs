@@ -118,6 +118,10 @@ impl Plan {
             .collect())
     }
 
+    pub fn root_and_vars(&mut self) -> (&mut Node, &mut Vars) {
+        (&mut self.root, &mut self.vars)
+    }
+
     pub fn into_parts(self) -> (Node, Vec<ResultColumn>, Vars) {
         (self.root, self.columns, self.vars)
     }

@@ -9,7 +9,7 @@ use super::directory::suits_bitmap;
 use super::index::Index;
 use super::{JoinPlan, Keys, Pass};
 use crate::cpu::data::{Batch, Lane, Marked, Mask, Picks, Vector, with_lanes};
-use crate::cpu::keys::SLAB_ROWS;
+use crate::cpu::keys::{SLAB_ROWS, zeroed};
 use crate::cpu::pipeline::Sink;
 use crate::exec::{self, Statement};
 use crate::memory::{Intake, Reservation, SpooledJoin};
@@ -160,7 +160,7 @@ impl JoinTable {
             indexes,
             payload,
             _reservation: reservation,
-            matched: (0..tracked_rows).map(|_| AtomicBool::new(false)).collect(),
+            matched: zeroed(tracked_rows, AtomicBool::default),
             next_remaining: 0.into(),
             plan,
         })

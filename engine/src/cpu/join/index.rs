@@ -15,7 +15,7 @@ use super::directory::{Directory, Numbered, number_by_rank};
 use crate::Result;
 use crate::cpu::data::loops::PREFETCH_ROWS;
 use crate::cpu::data::{Buffer, loops};
-use crate::cpu::keys::with_keys;
+use crate::cpu::keys::{SLAB_ROWS, with_keys, zeroed};
 use crate::exec::Cancellation;
 
 pub struct Index {
@@ -47,7 +47,7 @@ impl Index {
         let is_unique = index.directory.distinct_keys() == keys.len();
         if let Directory::Bits(bits) = &mut index.directory {
             bits.count_ranks();
-            if with_keys!(keys, keys => keys.is_sorted()) {
+            if with_keys!(keys, keys => is_sorted(keys)) {
                 index.starts = (!is_unique).then(|| with_keys!(keys, keys => run_starts(keys)));
                 index.rows = usable.as_deref().map(<[u32]>::to_vec);
                 return Ok(index);
@@ -58,7 +58,7 @@ impl Index {
         let cursors =
             (!is_unique).then(|| first_places(&numbered, index.directory.distinct_keys()));
         cancellation.check()?;
-        let rows = zeroed(keys.len());
+        let rows = zeroed(keys.len(), AtomicU32::default);
         numbered
             .par_iter()
             .for_each(|part| place_rows(part, cursors.as_deref(), usable.as_deref(), &rows));
@@ -98,7 +98,7 @@ impl Index {
 /// The first half of a counting sort on all threads. Key `n`'s first place is at `n + 1`, so that
 /// once each has served as a cursor for its rows, they are the starts.
 fn first_places(numbered: &[Numbered], distinct_keys: usize) -> Vec<AtomicU32> {
-    let mut counts = zeroed(distinct_keys + 2);
+    let mut counts = zeroed(distinct_keys + 2, AtomicU32::default);
     numbered.par_iter().for_each(|part| advance(&counts[2..], &part.numbers, |_, _| {}));
     counts.iter_mut().map(AtomicU32::get_mut).fold(0, |before, count| {
         *count += before;
@@ -141,13 +141,25 @@ fn advance(counters: &[AtomicU32], numbers: &[u32], mut visit: impl FnMut(Range<
     }
 }
 
-fn zeroed(len: usize) -> Vec<AtomicU32> {
-    (0..len).map(|_| AtomicU32::new(0)).collect()
+/// Long slabs of `keys`, each with the first key of the next.
+fn overlapping<T: Sync>(keys: &[T]) -> impl IndexedParallelIterator<Item = (usize, &[T])> {
+    const ROWS: usize = 8 * SLAB_ROWS;
+    let firsts = (0..keys.len()).into_par_iter().step_by(ROWS);
+    firsts.map(|first| (first, &keys[first..keys.len().min(first + ROWS + 1)]))
+}
+
+fn is_sorted<T: Ord + Sync>(keys: &[T]) -> bool {
+    overlapping(keys).all(|(_, slab)| slab.is_sorted())
 }
 
 /// Where each run of equal keys starts, and the last ends.
-fn run_starts<T: Copy + PartialEq>(keys: &[T]) -> Vec<u32> {
-    let last_rows = loops::test_pairs(&keys[1..], &keys[..keys.len() - 1], |a, b| a != b).rows();
-    let inner = last_rows.iter().map(|last| last + 1);
-    [0].into_iter().chain(inner).chain([keys.len() as u32]).collect()
+fn run_starts<T: Copy + PartialEq + Sync>(keys: &[T]) -> Vec<u32> {
+    let starts = |(first, slab): (usize, &[T])| {
+        let last_rows =
+            loops::test_pairs(&slab[1..], &slab[..slab.len() - 1], |a, b| a != b).rows();
+        loops::map(&last_rows, move |last| first as u32 + last + 1)
+    };
+    let inner: Vec<_> = overlapping(keys).map(starts).collect();
+    let parts: Vec<&[u32]> = inner.iter().map(|part| &**part).collect();
+    [&[&[0][..]], &parts[..], &[&[keys.len() as u32]]].concat().concat()
 }

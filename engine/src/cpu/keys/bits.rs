@@ -36,6 +36,11 @@ macro_rules! with_keys {
 }
 pub(crate) use with_keys;
 
+/// Cleared by all threads if there are many, since the first touch of a page is slow.
+pub fn zeroed<T: Send>(len: usize, zero: impl Fn() -> T + Sync) -> Vec<T> {
+    (0..len).into_par_iter().with_min_len(8 * SLAB_ROWS).map(|_| zero()).collect()
+}
+
 /// The range of the keys, if they are integers and there are any.
 pub fn integer_range(keys: &Vector) -> Option<Range> {
     fn of<T: Lane>(keys: &[T]) -> Option<Range> {
@@ -56,7 +61,7 @@ impl KeyBits {
     /// The set of `keys`, which lie in `range`.
     pub fn new(keys: &Vector, range: Range) -> KeyBits {
         let len = WINDOW_WORDS.max(range.span() as usize / 32 + 1);
-        let words: Vec<_> = (0..len).map(|_| AtomicU32::new(0)).collect();
+        let words = zeroed(len, AtomicU32::default);
         with_keys!(keys, lanes => {
             lanes.par_chunks(SLAB_ROWS).for_each(|keys| set_bits(&words, keys, range.min.cast()));
         });

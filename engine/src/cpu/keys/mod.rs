@@ -14,7 +14,7 @@ mod table;
 mod tests;
 
 pub(crate) use bits::with_keys;
-pub use bits::{KeyBits, integer_range};
+pub use bits::{KeyBits, integer_range, zeroed};
 pub use codec::{KeyCodec, KeyColumn};
 pub use hasher::KeyHasher;
 pub use partition::Partitions;

@@ -198,7 +198,11 @@ fn has_breaker(node: &Node) -> bool {
     node.device == plan::Device::Gpu
         && (matches!(
             node.op,
-            plan::Op::Join(_) | plan::Op::Reduce(_) | plan::Op::Sort { .. } | plan::Op::Window(_)
+            plan::Op::Join(_)
+                | plan::Op::Reduce(_)
+                | plan::Op::Sort { .. }
+                | plan::Op::Window(_)
+                | plan::Op::Shared { .. }
         ) || node.inputs.iter().any(has_breaker))
 }
 

@@ -17,6 +17,7 @@ mod reduce;
 mod room;
 mod runs;
 mod scan;
+mod shared;
 mod sort;
 mod transfer;
 mod translate;
@@ -46,8 +47,8 @@ use crate::plan::{Device, Node, NodeId, Op};
 use crate::{Error, Result};
 use feed::{Booking, Sink, Stage};
 use launch::Launch;
-use null_aware::SharedBuild;
 use part::Part;
+use shared::SharedRows;
 use translate::Translator;
 
 pub use room::part_rows;
@@ -77,7 +78,7 @@ struct Run<'a> {
     runtime: Handle,
     output: mpsc::Sender<Result<RecordBatch>>,
     translator: Translator,
-    shared_builds: Vec<SharedBuild>,
+    shared: SharedRows,
     /// Work that nothing has waited for yet. The next launch takes it along.
     deferred: Mutex<Vec<Launch>>,
     /// Each slab's first row that a kernel began at.
@@ -128,10 +129,11 @@ impl Attempt {
     }
 
     fn run(&self, runtime: Handle, output: mpsc::Sender<Result<RecordBatch>>) -> Result<()> {
-        let (mut root, mut shared_builds) = (self.root.clone(), Vec::new());
-        null_aware::split(&mut root, &mut shared_builds);
+        let (mut root, mut shared) = (self.root.clone(), SharedRows::default());
+        null_aware::split(&mut root, &mut shared);
+        shared.take_from(&mut root);
         let run = Run {
-            shared_builds,
+            shared,
             gpu: device_of(&self.statement)?,
             statement: &self.statement,
             host_inputs: &self.host_inputs,
@@ -219,7 +221,9 @@ impl Run<'_> {
                 return Ok(Pipeline::new(Source::Device(runs)));
             }
             Op::Join(join) => return self.join(node, join),
-            Op::Shared { id, .. } => return self.shared_build(*id),
+            Op::Shared { id, sources } => {
+                return self.shared(node, *id, (*id < null_aware::FIRST_BUILD).then_some(sources));
+            }
             Op::Window(window) => return self.blame(&counters(), self.window(node, window)),
             Op::Rechunk => Stage { compacts: true, ..self.main_stage(node, Step::new("Rechunk")) },
             Op::Filter(conditions) => {

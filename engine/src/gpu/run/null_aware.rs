@@ -4,23 +4,15 @@
 //! others find rows that differ only by a NULL, on the build side and then on the probe side, so
 //! only rows with a NULL are ever paired by less than their whole key.
 
-use std::sync::OnceLock;
-
 use datafusion::arrow::datatypes::DataType;
 
-use super::collect::Rows;
-use super::{Pipeline, Run, Source};
-use crate::Result;
+use super::shared::SharedRows;
 use crate::plan::{Comparison, Device, Expr, Field, Join, JoinKey, JoinKind, Node, Op, Var};
 
 /// Above any column of a plan.
 const FIRST_MARK: u32 = 1 << 31;
-
-/// A build side, which is computed once. On the GPU, an [`Op::Shared`] stands for one of these.
-pub struct SharedBuild {
-    node: Node,
-    rows: OnceLock<Result<Vec<Rows>>>,
-}
+/// Likewise, of its shared subplans.
+pub const FIRST_BUILD: u32 = 1 << 31;
 
 /// Whether the join only leads up to the one whose rows are counted.
 pub fn is_partial(kind: &JoinKind) -> bool {
@@ -28,7 +20,7 @@ pub fn is_partial(kind: &JoinKind) -> bool {
 }
 
 /// Splits each such join among the GPU nodes from `node` down.
-pub fn split(node: &mut Node, builds: &mut Vec<SharedBuild>) {
+pub fn split(node: &mut Node, builds: &mut SharedRows) {
     if node.device == Device::Cpu {
         return;
     }
@@ -63,13 +55,14 @@ pub fn split(node: &mut Node, builds: &mut Vec<SharedBuild>) {
     ];
 
     let (build, mut rows) = (node.inputs.remove(1), node.inputs.remove(0));
-    let id = builds.len() as u32;
+    let number = builds.len() as u32;
+    let id = FIRST_BUILD + number;
     let reader =
         Node::new(Op::Shared { id, sources: Vec::new() }, Vec::new(), build.output.clone());
     let reader = Node { device: Device::Gpu, estimated_rows: build.estimated_rows, ..reader };
-    builds.push(SharedBuild { node: build, rows: OnceLock::new() });
+    builds.add(id, build);
     let mut marks = Vec::new();
-    for (mark, (keys, residual)) in (FIRST_MARK + 3 * id..).map(Var).zip(conditions) {
+    for (mark, (keys, residual)) in (FIRST_MARK + 3 * number..).map(Var).zip(conditions) {
         let join = Join { kind: JoinKind::Mark { mark, null_aware_keys: 0 }, keys, residual };
         let estimated_rows = node.estimated_rows;
         rows = Node {
@@ -86,15 +79,4 @@ pub fn split(node: &mut Node, builds: &mut Vec<SharedBuild>) {
         Expr::boolean(false),
     );
     (node.op, node.inputs) = (Op::Transform(vec![(*mark, value)]), vec![rows]);
-}
-
-impl Run<'_> {
-    pub(super) fn shared_build<'n>(&self, id: u32) -> Result<Pipeline<'n>> {
-        let SharedBuild { node, rows } = &self.shared_builds[id as usize];
-        let fields = self.translator.fields(&node.output);
-        let rows = rows
-            .get_or_init(|| self.collect_all(&self.pipeline(node)?, &fields).map(|(rows, _)| rows));
-        let parts = rows.as_ref().map_err(Clone::clone)?.iter().map(Rows::part);
-        Ok(Pipeline::new(Source::Device(parts.collect())))
-    }
 }
