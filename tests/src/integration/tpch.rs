@@ -5,9 +5,6 @@ use penstock_tests::{
     Assignments, BASELINE_GPU, CPU, GPU, fallbacks, messages, query, settings, tpch,
 };
 
-/// The queries that run on the GPU whole, apart from their final ORDER BY.
-const ON_THE_GPU: [usize; 7] = [1, 3, 5, 6, 12, 14, 19];
-
 fn on(database: &Database, assignments: Assignments) -> Connection {
     let mut connection = database.connect();
     for (name, value) in assignments {
@@ -34,12 +31,8 @@ fn scale_1() {
             check_published_answer(number, &rows);
             rows.sort();
             assert!(rows == exact, "query {number} differs between the devices");
-            let on_cpu: Vec<_> =
-                fallbacks(gpu, id).into_iter().filter(|node| node[0] != "CpuSort").collect();
-            assert!(
-                !ON_THE_GPU.contains(&number) || on_cpu.is_empty(),
-                "query {number}: {on_cpu:?}"
-            );
+            assert_eq!(fallbacks(gpu, id), [[""; 0]; 0], "query {number}");
+            assert_eq!(gpu.gpu().unwrap().1.other_bytes_uploaded, 0, "query {number}");
         }
     }
     for gpu in &mut devices[1..] {

@@ -77,6 +77,27 @@ fn a_query_that_has_sent_no_row_goes_on_on_the_cpu() {
 }
 
 #[test]
+fn rows_that_stay_on_the_device_survive_a_fault() {
+    let mut pair = Pair::open(&[]);
+    pair.run("CREATE TABLE sales AS SELECT i % 900 AS item, i % 7 AS amount FROM generate_series(0, 199999) AS g(i)");
+    pair.run("CREATE TABLE items AS SELECT i AS item, i % 20 AS shelf, md5(i::TEXT) AS name FROM generate_series(0, 899) AS g(i)");
+    let best = "WITH totals AS (SELECT item, sum(amount) AS total FROM sales GROUP BY item)
+        SELECT name, total FROM totals JOIN items USING (item) WHERE total = (SELECT max(total) FROM totals) ORDER BY name";
+    let expected = rows(&mut pair.cpu, best).unwrap();
+    assert_eq!(rows(&mut pair.gpu, best).unwrap(), expected);
+    assert_eq!(pair.node("SharedResult")[1], "900");
+    assert_eq!(pair.gpu.gpu().unwrap().1.other_bytes_uploaded, 0);
+    for fault in
+        FAULTS.into_iter().chain([(|after| GpuFault::Allocation { after, times: 9 }) as fn(_) -> _])
+    {
+        at_each_step(&mut pair, fault, |pair| {
+            assert_eq!(rows(&mut pair.gpu, best).unwrap(), expected);
+            assert_eq!(pair.node("SharedResult")[1], "900");
+        });
+    }
+}
+
+#[test]
 fn a_write_is_done_once() {
     let mut pair = shop();
     let (write, check) =

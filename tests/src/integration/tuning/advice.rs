@@ -7,7 +7,9 @@ use super::{json, nodes, total};
 use crate::talk::{answer, run, temporary};
 
 fn shop(device: &str) -> Connection {
-    let mut connection = temporary(&[("chunkRows", "65536"), ("device", device)]).connect();
+    // Upkeep would change the estimates at some moment of its own.
+    let mut connection =
+        temporary(&[("chunkRows", "65536"), ("device", device), ("upkeep", "off")]).connect();
     run(&mut connection, "CREATE TABLE \"Sales\" AS SELECT i AS id, i * 7919 % 1000 AS shop, i % 1000 AS a, i % 1000 AS b
         FROM generate_series(1, 1000000) AS g(i); CREATE TABLE shops AS SELECT i AS shop FROM generate_series(0, 999) AS g(i)");
     connection
