@@ -135,7 +135,7 @@ fn batch(ids: std::ops::Range<u64>, rows: u64) -> Result<RecordBatch, ArrowError
         ("duration_ms", column!(Int32Array, |id| skewed(word(id, 22), 600_000) as i32)),
         ("bytes", column!(Int64Array, |id| skewed(word(id, 23), 1 << 33) as i64)),
         ("score", column!(Float64Array, |id| (word(id, 24) >> 11) as f64 / 1e15)),
-        ("is_bot", column!(BooleanArray, |id| Some(word(user(id), 25) % 16 == 0))),
+        ("is_bot", column!(BooleanArray, |id| Some(word(user(id), 25).is_multiple_of(16)))),
     ];
     let prices =
         ids.clone().map(|id| when(id, "order").map(|id| skewed(word(id, 26), 500_000) as i128));

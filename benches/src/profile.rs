@@ -38,9 +38,16 @@ fn profile(connection: &mut Connection, sql: &str, runs: u32) -> Result<f64> {
     all.sort_by(|a, b| a.0.total_cmp(&b.0));
     let (seconds, id, before, after) = all[0];
     let nodes = format!("information_schema.node_info WHERE stmt_id = {}", id.unwrap_or_default());
-    let in_nodes = format!("SELECT round((sum(seconds) * 1e3)::NUMERIC, 2) FROM {nodes}");
-    let in_nodes = texts(connection.query(&in_nodes)?)?.concat().concat();
-    print!("{:.2} ms (first {:.0}), {in_nodes} in nodes", seconds * 1e3, first_seconds * 1e3);
+    let in_nodes =
+        format!("SELECT round((sum(seconds) * 1e3)::NUMERIC, 2), max(pipeline) FROM {nodes}");
+    let in_nodes = texts(connection.query(&in_nodes)?)?.concat();
+    print!(
+        "{:.2} ms (first {:.0}), {} in nodes, {} pipelines",
+        seconds * 1e3,
+        first_seconds * 1e3,
+        in_nodes[0],
+        in_nodes[1]
+    );
     if after.dispatches > before.dispatches {
         print!("; {}", device_work(seconds, &before, &after));
     }

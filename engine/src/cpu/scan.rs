@@ -7,13 +7,13 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use penstock_storage::BLOCK_ROWS;
+use penstock_storage::{BLOCK_ROWS, ColumnId};
 
 use super::data::{BATCH_ROWS, Batch, DecodeClock, Picks, StoredColumn, loops};
 use super::pipeline::Read;
 use crate::exec::Statement;
 use crate::monitor::{Counters, Stage};
-use crate::plan::{Field, Node, Scan, ScanSource};
+use crate::plan::{self, Field, Node, Scan, ScanSource, Var};
 use crate::table::{self, ColumnDictionary, PlacedChunk};
 use crate::{Error, Result};
 
@@ -26,6 +26,8 @@ pub struct TableScan {
     columns: Vec<ScannedColumn>,
     /// The first chunk that no worker has started.
     next_chunk: AtomicUsize,
+    /// The first clustering column, if it is read as integers.
+    key: Option<(Var, ColumnId)>,
     /// How many chunks memory has room for at once.
     max_open_chunks: usize,
     pub read: Arc<Counters>,
@@ -74,7 +76,14 @@ impl TableScan {
         };
         let sizes = slices.iter().map(|(it, _)| table::loaded_bytes(&it.chunk, stored()));
         let max_open_chunks = statement.memory.chunks_at_once(sizes.max().unwrap_or(0));
+        let key = table::Options::of(table)?.cluster_by.first().and_then(|&id| {
+            let position =
+                scan.sources.iter().position(|source| *source == ScanSource::Column(id))?;
+            let field = &node.output[position];
+            field.class().is_integer().then_some((field.var, id))
+        });
         Ok(Arc::new(TableScan {
+            key,
             statement: statement.clone(),
             chunks: slices.into_iter().map(ScannedChunk::new).collect(),
             columns: node.output.iter().zip(&scan.sources).map(column).collect::<Result<_>>()?,
@@ -83,6 +92,18 @@ impl TableScan {
             read: statement.nodes.counters(node.id, Stage::Read),
             decompress: statement.nodes.counters(node.id, Stage::Main),
         }))
+    }
+
+    /// Skips the chunks whose clustering key, if that is `var`, cannot lie in `wanted`. No worker has started.
+    pub fn skip_unless(&self, var: Var, wanted: plan::Range) {
+        let Some((_, column)) = self.key.filter(|(own, _)| *own == var) else { return };
+        for chunk in &self.chunks {
+            let range = chunk.placed.chunk.stats(column).range;
+            if range.is_none_or(|(min, max)| max < wanted.min || min > wanted.max) {
+                chunk.next_row.store(chunk.rows.end, Relaxed);
+                self.read.note("skipped by a join");
+            }
+        }
     }
 
     /// How many workers it keeps busy, if each row leads to `fanout` rows of work.
@@ -102,9 +123,12 @@ impl TableScan {
         {
             return Some(oldest);
         }
-        let fresh = self.next_chunk.fetch_add(1, Relaxed);
-        if fresh < self.chunks.len() {
-            return Some(fresh);
+        while let fresh = self.next_chunk.fetch_add(1, Relaxed)
+            && let Some(chunk) = self.chunks.get(fresh)
+        {
+            if rows_left(chunk) > 0 {
+                return Some(fresh);
+            }
         }
         let (most, index) = self.chunks.iter().map(rows_left).zip(0..).max()?;
         (most > 0).then_some(index)

@@ -6,7 +6,7 @@
 
 use hashbrown::HashMap;
 
-use super::join_order::{BUILD_COST, PROBE_COST, REDUCE_COST, START_COST};
+use super::join_order::{BUILD_COST, OUTPUT_COST, PROBE_COST, REDUCE_COST, START_COST};
 use super::{Optimizer, conditions::is_movable, wrap};
 use crate::plan::files::{FileFormat, Files};
 use crate::plan::{About, Expr, ExprOp, Field, Join, JoinKey, JoinKind, Node, Op, Var};
@@ -83,7 +83,9 @@ impl Optimizer<'_> {
                 _ => share * node.inputs[side].estimated_rows < node.estimated_rows,
             };
             let input = &mut node.inputs[side];
-            let later_cost = later_cost + row_cost * input.estimated_rows;
+            let added_rows = (node.estimated_rows - input.estimated_rows).max(0.0);
+            let later_cost =
+                later_cost + row_cost * input.estimated_rows + OUTPUT_COST * added_rows;
             is_stronger && self.thin_at_best(input, inner, from, share, later_cost)
         });
         if !went_below {

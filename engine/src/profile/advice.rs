@@ -228,8 +228,8 @@ fn no_skipping(at: At) -> Option<Finding> {
     let advice = match about.can_skip {
         true => format!("Cluster {table} by {column}"),
         false => format!(
-            "As written, no clustering helps it: chunks are skipped by IS NULL, and by comparing a column itself with constants, \
-             unless it is a float or a BOOLEAN. Test {column} in such a way, and cluster {table} by it"
+            "As written, no clustering helps it: chunks are skipped by IS NULL, by LIKE with a fixed start, and by comparing \
+             one column itself with constants. Test {column} in such a way, and cluster {table} by it"
         ),
     };
     Some(Finding {

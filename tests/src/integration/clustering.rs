@@ -143,3 +143,23 @@ fn a_streaming_group_by_neither_spools_nor_reads_past_its_limit() {
         nodes("SELECT * FROM t ORDER BY k DESC LIMIT 3", "max(rows)") <= (threads + 2) * 50_000
     );
 }
+
+#[test]
+fn chunks_are_skipped_by_every_kind_of_key() {
+    for (key, condition) in [
+        ("(i - 50000) * 0.5::FLOAT8", "k BETWEEN 100 AND 200"),
+        ("(i - 50000) * 0.5::REAL", "k < -24000"),
+        ("i % 50 = 0", "k"),
+        ("i % 50 > 0", "NOT k"),
+        ("'word ' || i", "k LIKE 'word 77_7%'"),
+        ("i", "k = (SELECT max(v) * 100 FROM b)"),
+        ("i", "k IN (SELECT v * 10 FROM b)"),
+    ] {
+        let sql = format!("SELECT count(*), sum(i) FROM a WHERE {condition}");
+        let expected = query(&mut load(&[("device", "cpu"), ("rewrites", "off")], key, ""), &sql);
+        let mut clustered = load(&[("device", "cpu")], key, "CLUSTER BY k");
+        assert_eq!(query(&mut clustered, &sql), expected, "{condition}");
+        let read = "SELECT rows FROM information_schema.node_info WHERE stmt_id = LAST_STATEMENT_ID() AND comment LIKE 'public.a%'";
+        assert!(query(&mut clustered, read)[0][0].parse::<u64>().unwrap() <= 50_000, "{condition}");
+    }
+}

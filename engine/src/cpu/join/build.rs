@@ -14,7 +14,7 @@ use crate::cpu::pipeline::Sink;
 use crate::exec::{self, Statement};
 use crate::memory::{Intake, Reservation, SpooledJoin};
 use crate::monitor::Counters;
-use crate::plan::{Field, Node, Var};
+use crate::plan::{Field, Node, Range, Var};
 use crate::{Error, Result};
 
 /// Build rows are numbered in 32 bits.
@@ -164,6 +164,10 @@ impl JoinTable {
             next_remaining: 0.into(),
             plan,
         })
+    }
+
+    pub fn key_range(&self) -> Option<Range> {
+        self.indexes.first()?.key_range
     }
 
     /// How many pairs a probe row that finds its key makes, on average.

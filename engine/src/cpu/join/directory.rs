@@ -6,7 +6,7 @@ use super::Keys;
 use super::hashed::Hashed;
 use crate::Result;
 use crate::cpu::data::{Buffer, Mask, Vector, loops};
-use crate::cpu::keys::{KeyBits, SLAB_ROWS, integer_range};
+use crate::cpu::keys::{KeyBits, SLAB_ROWS};
 use crate::exec::Cancellation;
 use crate::plan::Range;
 
@@ -33,12 +33,11 @@ impl Directory {
     /// A hashed one also returns all the rows, which it numbers as it is built.
     pub fn new(
         keys: &Vector,
+        range: Option<Range>,
         probe_rows: f64,
         cancellation: &Cancellation,
     ) -> Result<(Directory, Vec<Numbered>)> {
-        if let Some(range) =
-            integer_range(keys).filter(|&range| suits_bitmap(range, keys.len(), probe_rows))
-        {
+        if let Some(range) = range.filter(|&range| suits_bitmap(range, keys.len(), probe_rows)) {
             return Ok((Directory::Bits(KeyBits::new(keys, range)), Vec::new()));
         }
         let (hashed, numbered) = Hashed::new(keys, cancellation)?;

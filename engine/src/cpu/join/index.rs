@@ -15,11 +15,13 @@ use super::directory::{Directory, Numbered, number_by_rank};
 use crate::Result;
 use crate::cpu::data::loops::PREFETCH_ROWS;
 use crate::cpu::data::{Buffer, loops};
-use crate::cpu::keys::{SLAB_ROWS, with_keys, zeroed};
+use crate::cpu::keys::{SLAB_ROWS, integer_range, with_keys, zeroed};
 use crate::exec::Cancellation;
 
 pub struct Index {
     pub directory: Directory,
+    /// If the keys are integers.
+    pub key_range: Option<crate::plan::Range>,
     /// Each key's first place, and the end of the last. `None` if every key has one row.
     starts: Option<Vec<u32>>,
     /// The row at each place.
@@ -39,8 +41,9 @@ impl Index {
             Some(usable) => Arc::new(keys.values.take(usable)?),
             None => keys.values,
         };
-        let (directory, mut numbered) = Directory::new(&keys, probe_rows, cancellation)?;
-        let mut index = Index { directory, starts: None, rows: None };
+        let key_range = integer_range(&keys);
+        let (directory, mut numbered) = Directory::new(&keys, key_range, probe_rows, cancellation)?;
+        let mut index = Index { directory, key_range, starts: None, rows: None };
         if !finds_rows {
             return Ok(index);
         }

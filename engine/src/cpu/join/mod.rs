@@ -74,6 +74,12 @@ pub fn plan(
     let append = Pipeline::appender(node, statement);
     let (counters, statement) = (statement.nodes.counters(node.id, Stage::Main), statement.clone());
     let (node, partitions) = (part::alone(node), probe.partitions);
+    let probe_key = match &join.keys[..] {
+        [only] if !plan.emits_unmatched_probe_rows() && plan.passes[0].codec.is_one_integer() => {
+            only.probe.clone().unconverted().as_var()
+        }
+        _ => None,
+    };
     let overflow = Arc::new(Overflow {
         node,
         statement: statement.clone(),
@@ -99,6 +105,9 @@ pub fn plan(
         let index = move |statement: &Statement| JoinTable::new(plan, collectors, statement);
         let table = between_pipelines(&statement, &counters, rows, index).await?;
         let mut pipeline = probe.open.await?;
+        if let Some((var, wanted)) = probe_key.zip(table.key_range()) {
+            pipeline.restrict(var, wanted);
+        }
         pipeline.fanout = pipeline.fanout.saturating_mul(table.fanout());
         Ok(append(pipeline, Arc::new(table)))
     };

@@ -81,6 +81,11 @@ impl KeyCodec {
         self.columns.is_empty()
     }
 
+    /// Whether a key is the value of its one column.
+    pub fn is_one_integer(&self) -> bool {
+        matches!(self.form, Form::Integer)
+    }
+
     /// What the keys lie within, if they are integers.
     pub fn range(&self) -> Option<Range> {
         match self.form {

@@ -24,7 +24,7 @@ use super::keys::SLAB_ROWS;
 use crate::Result;
 use crate::exec::Statement;
 use crate::monitor::{Counters, Stage};
-use crate::plan::{Field, Node, Var};
+use crate::plan::{Field, Node, Range, Var};
 
 /// A pipeline that can run: its join tables are built, and the Reduce that it reads is complete.
 pub struct Pipeline {
@@ -123,6 +123,16 @@ impl Planned {
 impl Pipeline {
     pub fn new(source: Source) -> Pipeline {
         Pipeline { source, stages: Vec::new(), fanout: 1 }
+    }
+
+    /// Says that only the rows whose `var` lies in `wanted` matter. It may still emit others.
+    pub fn restrict(&self, var: Var, wanted: Range) {
+        // A row that is skipped could leave a build row of such a join unmatched.
+        if let (Source::Scan(scan), false) =
+            (&self.source, self.stages.iter().any(|it| it.operator.has_remainder()))
+        {
+            scan.skip_unless(var, wanted);
+        }
     }
 
     /// As a plan that depends on nothing.

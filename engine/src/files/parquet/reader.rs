@@ -25,7 +25,7 @@ use crate::files::{constraints, file_error, matching};
 use crate::monitor::{Counters, Stage};
 use crate::optimize::skip;
 use crate::plan::files::FileColumn;
-use crate::plan::{Expr, ExprOp, types as sql};
+use crate::plan::{Expr, types as sql};
 use crate::{Error, Result};
 
 const BATCH_ROWS: usize = 8192;
@@ -136,8 +136,8 @@ impl Group {
     fn may_match(&self, scan: &Scan) -> bool {
         let (footer, all) = (&self.file.footer, &scan.files.all);
         let bounds = |value: &Expr| {
-            let column = if value.op == ExprOp::FloatKey { &value.args[0] } else { value };
-            let (before, [own, ..]) = all.split_at(column.as_var()?.0 as usize) else {
+            let (before, [own, ..]) = all.split_at(skip::subject(value).as_var()?.0 as usize)
+            else {
                 return None;
             };
             let inside = before.iter().filter(|column| !column.is_partition).count();

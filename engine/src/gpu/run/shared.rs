@@ -12,7 +12,9 @@ use crate::{Error, Result};
 
 /// By the id of the [`Op::Shared`] nodes that read them.
 #[derive(Default)]
-pub struct SharedRows(HashMap<u32, (Node, OnceLock<Result<Vec<Rows>>>)>);
+pub struct SharedRows(HashMap<u32, (Node, Computed)>);
+
+type Computed = OnceLock<Result<Vec<Rows>>>;
 
 impl SharedRows {
     pub fn add(&mut self, id: u32, plan: Node) {
