@@ -48,7 +48,7 @@ const OPTIONS: [(&str, &str, &str); 38] = [
     ("parsers", "csv json", "<"),
     ("decimal_separator", "csv json", "<"),
     ("all_varchar all_text", "csv json", "<"),
-    ("sample_size", "csv json", "<"),
+    ("sample_size", "csv json parquet", "<"),
     ("continue_on_error ignore_errors", "csv json parquet", "<"),
     ("error_count", "csv json parquet", "<"),
     ("error_log", "csv json parquet", "<"),

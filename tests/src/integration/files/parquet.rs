@@ -330,6 +330,9 @@ fn values_past_their_statistics_are_read_all_the_same() {
     assert_eq!(query(&mut connection, &grouped), expected);
     connection.execute(&format!("CREATE TABLE t AS SELECT * FROM '{path}'")).unwrap();
     assert_eq!(query(&mut connection, "SELECT n FROM t ORDER BY n"), expected);
+    // The error for a query that cannot start again asks for this.
+    let untrusted = format!("SELECT n FROM read_parquet('{path}', sample_size = -1) ORDER BY n");
+    assert_eq!(query(&mut connection, &untrusted), expected);
 }
 
 /// What Spark and DuckDB write, and Arrow's writer cannot.
