@@ -193,7 +193,9 @@ impl ScanReader {
 
     fn load(&mut self, index: usize) -> Result<()> {
         let TableScan { statement, chunks, columns, read, decompress, .. } = &*self.scan;
-        let chunk = &chunks[index].placed.chunk;
+        let ScannedChunk { placed: PlacedChunk { chunk, .. }, rows, .. } = &chunks[index];
+        // No other stretch reads a chunk that this one has whole, and one key may fill any number.
+        let keeper = statement.stretch.as_ref().filter(|_| rows.len() < chunk.rows as usize);
         self.columns.fill(None);
         // Workers that share a cold chunk start at different columns.
         let first = self.worker + statement.stretch.as_ref().map_or(0, |it| it.number);
@@ -202,7 +204,7 @@ impl ScanReader {
             let (ScanSource::Column(id) | ScanSource::Codes(id)) = *source else { continue };
             statement.cancellation.check()?;
             let encoded = statement.tables.column(chunk, id, read, decompress)?;
-            statement.stretch.iter().for_each(|it| it.loaded.lock().push(encoded.clone()));
+            keeper.iter().for_each(|it| it.loaded.lock().push(encoded.clone()));
             let mut stored = StoredColumn::new(encoded, field, self.clock.clone());
             if let Some(dictionary) = dictionary {
                 stored = stored.with_codes(dictionary, chunk.id);

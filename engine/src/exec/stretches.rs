@@ -24,7 +24,8 @@ pub struct Stretch {
     pub number: usize,
     /// What each scan reads.
     pub slices: HashMap<NodeId, Vec<(PlacedChunk, Range<usize>)>>,
-    /// Kept until its thread's next stretch is done, which so finds them even if the cache is full.
+    /// Of the chunks that it reads in part. Kept until its thread's next stretch is done, which so
+    /// finds them even if the cache is full.
     pub loaded: Mutex<Vec<Arc<EncodedColumn>>>,
 }
 

@@ -145,6 +145,20 @@ fn a_streaming_group_by_neither_spools_nor_reads_past_its_limit() {
 }
 
 #[test]
+fn a_key_that_fills_many_chunks_does_not_keep_them_in_memory() {
+    let mut connection = connect(&[("device", "cpu"), ("upkeep", "off"), ("chunkRows", "25000")]);
+    let table = "CREATE TABLE t CLUSTER BY k AS SELECT 1 AS k, random() AS v FROM generate_series(1, 2000000)";
+    connection.execute(table).unwrap();
+    connection.execute("SET spoolMemoryGB = 0.004").unwrap();
+    let sql = "SELECT count(*) FROM t JOIN (SELECT k, max(v) AS m FROM t GROUP BY k) AS g ON t.k = g.k AND v = m";
+    assert!(explained(&mut connection, sql).contains("order used: merge"));
+    assert_eq!(query(&mut connection, sql), [["1"]]);
+    // The second scan would read nothing, if the first had kept all that it read.
+    let least = "SELECT min(read_bytes) FROM information_schema.node_info WHERE stmt_id = LAST_STATEMENT_ID() AND comment LIKE 'public.t%'";
+    assert!(query(&mut connection, least)[0][0].parse::<u64>().unwrap() > 4 << 20);
+}
+
+#[test]
 fn chunks_are_skipped_by_every_kind_of_key() {
     for (key, condition) in [
         ("(i - 50000) * 0.5::FLOAT8", "k BETWEEN 100 AND 200"),
