@@ -12,7 +12,7 @@ use crate::plan::{
     Class, Expr, ExprOp, JoinKind, Node, Op, OrderKey, Scan, ScanSource, SortKey, Sorting,
     Stretches, Var,
 };
-use crate::table::{self, ChunkOrder, Options, SAMPLE_ROWS};
+use crate::table::{self, ChunkOrder, Options};
 
 /// Enough stretches to keep many cores busy to the end, unless they would be too short to repay
 /// starting or too long for the cache.
@@ -165,7 +165,9 @@ fn cuts(orders: &[Arc<ChunkOrder>]) -> Vec<OrderKey> {
     let mut samples: Vec<&OrderKey> = orders.iter().flat_map(|it| &it.samples).collect();
     samples.sort_unstable();
     let (least, most) = STRETCH_ROWS;
-    let step = (samples.len() / WANTED_STRETCHES).clamp(least / SAMPLE_ROWS, most / SAMPLE_ROWS);
+    let rows: usize = orders.iter().map(|it| it.rows).sum();
+    let stretches = rows.div_ceil((rows / WANTED_STRETCHES).clamp(least, most));
+    let step = (samples.len() / stretches.max(1)).max(1);
     let picked: Vec<&OrderKey> = samples.into_iter().step_by(step).collect();
     let cut = |&[before, key]: &[&OrderKey; 2]| {
         if before == key { key.successor() } else { Some(key.clone()) }

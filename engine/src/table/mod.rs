@@ -19,7 +19,7 @@ pub use cache::{Fetched, TableCache};
 pub use dictionary::ColumnDictionary;
 pub use firsts::Firsts;
 pub use options::{COMPRESSIONS, ColumnOptions, Key, KeyKind, Options, Unsigned};
-pub use order::{ChunkOrder, SAMPLE_ROWS, rows_below};
+pub use order::{ChunkOrder, rows_below};
 pub use removal::Removal;
 pub use upkeep::Chore;
 

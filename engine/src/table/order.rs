@@ -7,9 +7,10 @@ use penstock_storage::{BLOCK_ROWS, EncodedColumn};
 
 use crate::plan::OrderKey;
 
-pub const SAMPLE_ROWS: usize = 8192;
+const SAMPLE_ROWS: usize = 8192;
 
 pub struct ChunkOrder {
+    pub rows: usize,
     /// The keys of the first row and of the last, in as many leading columns as the rows ascend in.
     pub first: Vec<OrderKey>,
     pub last: Vec<OrderKey>,
@@ -25,6 +26,7 @@ impl ChunkOrder {
         let sorted = columns.iter().take_while(|column| ascends(column, &mut is_tied)).count();
         let row = |row| columns[..sorted].iter().map(|it| key_at(it, row).owned()).collect();
         (sorted > 0).then(|| ChunkOrder {
+            rows,
             first: row(0),
             last: row(rows - 1),
             samples: (0..rows)
