@@ -110,7 +110,7 @@ fn a_newer_format_is_refused_by_name() {
     fs.disk().bytes(CATALOG)[VERSION].copy_from_slice(&7u32.to_le_bytes());
     assert_eq!(
         open(&fs).unwrap_err().to_string(),
-        "/db/penstock.catalog has storage format version 7, and this build reads up to version 2; \
+        "/db/penstock.catalog has storage format version 7, and this build reads up to version 3; \
          open it with a newer Penstock"
     );
 }

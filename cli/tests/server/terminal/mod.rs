@@ -5,7 +5,7 @@ mod typed;
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
-use std::os::unix::process::ExitStatusExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, Stdio};
 
 use penstock_tests::server::{Served, wait_for};
@@ -160,6 +160,14 @@ fn a_signal_leaves_no_temporary_database_whatever_the_script_is_waiting_for() {
         let folder = tempfile::tempdir().unwrap();
         let mut command = embedded();
         command.args(["--format", "csv"]).env("TMPDIR", folder.path());
+        // Tests that a shell started with `&` ignore Ctrl-C, and would pass that on.
+        // SAFETY: `signal` is safe between fork and exec.
+        unsafe {
+            command.pre_exec(|| {
+                libc::signal(libc::SIGINT, libc::SIG_DFL);
+                Ok(())
+            })
+        };
         let mut script = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         writeln!(script.stdin.as_mut().unwrap(), "SELECT 1; {statement};").unwrap();
         let mut lines = BufReader::new(script.stdout.as_mut().unwrap()).lines();
