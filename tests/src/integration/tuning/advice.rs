@@ -179,7 +179,7 @@ fn a_fallback_and_an_upload_are_named() {
         &mut connection,
         "CREATE TABLE big AS SELECT repeat('x', 400) || i AS s FROM generate_series(1, 180000) AS g(i); SET device = gpu",
     );
-    let sql = "SELECT count(*) FROM big WHERE s LIKE 'y%'";
+    let sql = "SELECT count(*) FROM big WHERE s LIKE '%y'";
     advised(&mut connection, sql, "upload");
     unadvised(&mut connection, sql, "upload");
     assert_eq!(answer(&mut connection, "SELECT SHOW_ADVICE(999999)"), "");
