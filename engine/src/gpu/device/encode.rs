@@ -152,8 +152,12 @@ impl<'a> Encoding<'a> {
         let mut encoder = device.create_command_encoder(&Default::default());
         encoder.clear_buffer(&frame.status, 0, None);
         let (mut places, mut result_at) = (self.places.iter(), STATUS_BYTES);
-        for command in self.commands {
-            match command {
+        // Each pass costs the driver command buffers of its own, and wgpu orders the dispatches within one.
+        let share_a_pass = |a: &Command, b: &Command| {
+            matches!((a, b), (Command::Dispatch(_), Command::Dispatch(_)))
+        };
+        for commands in self.commands.chunk_by(share_a_pass) {
+            match &commands[0] {
                 Command::Clear(memory) => {
                     let allocation = Allocation::of(memory);
                     let mut left_bytes = 4 * allocation.words;
@@ -194,12 +198,16 @@ impl<'a> Encoding<'a> {
                     );
                     result_at += 4 * words;
                 }
-                Command::Dispatch(Dispatch { loaded, grid, .. }) => {
-                    let places = places.next().expect("every dispatch was laid out");
+                Command::Dispatch(_) => {
                     let mut pass = encoder.begin_compute_pass(&Default::default());
-                    pass.set_pipeline(&loaded.compiled.pipeline);
-                    pass.set_bind_group(0, &bind_group(device, loaded, frame, places), &[]);
-                    pass.dispatch_workgroups(grid[0], grid[1], 1);
+                    for (command, places) in commands.iter().zip(&mut places) {
+                        let Command::Dispatch(Dispatch { loaded, grid, .. }) = command else {
+                            continue;
+                        };
+                        pass.set_pipeline(&loaded.compiled.pipeline);
+                        pass.set_bind_group(0, &bind_group(device, loaded, frame, places), &[]);
+                        pass.dispatch_workgroups(grid[0], grid[1], 1);
+                    }
                 }
             }
         }

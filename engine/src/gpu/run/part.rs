@@ -74,6 +74,42 @@ impl Origin {
     }
 }
 
+impl Span {
+    /// Cuts off and returns its first `rows`, which are all of them or whole blocks.
+    fn take_front(&mut self, rows: u64) -> Span {
+        let front = Span { rows, ..*self };
+        // Only a segment's blocks mean anything, and those fit.
+        let first_block = self.first_block.wrapping_add(rows.div_ceil(BLOCK_ROWS.into()) as u32);
+        *self = Span { first_block, rows: self.rows - rows, position: self.position + rows };
+        front
+    }
+}
+
+/// Up to about `rows` rows, a number of whole blocks, from each end; and the rest.
+pub fn ends(parts: &[Part], rows: u64) -> (Vec<Part>, Vec<Part>) {
+    let (mut ends, mut middle) = (Vec::new(), parts.to_vec());
+    let mut keep = |part: &Part, span| {
+        ends.push(Part { origin: part.origin.clone(), spans: vec![span], share: 0.0 })
+    };
+    if let Some(part) = middle.first_mut().filter(|part| !part.spans.is_empty()) {
+        let rows = rows.min(part.spans[0].rows);
+        let front = part.spans[0].take_front(rows);
+        keep(part, front);
+    }
+    if let Some(part) = middle.last_mut()
+        && let Some(mut back) = part.spans.pop()
+    {
+        let block_rows = u64::from(BLOCK_ROWS);
+        part.spans.push(back.take_front(back.rows.saturating_sub(rows) / block_rows * block_rows));
+        keep(part, back);
+    }
+    for parts in [&mut ends, &mut middle] {
+        parts.iter_mut().for_each(|part| part.spans.retain(|span| span.rows > 0));
+        parts.retain(|part| !part.spans.is_empty());
+    }
+    (ends, middle)
+}
+
 /// The same rows in order, in parts of at most `max_rows` (or one block), none empty.
 pub fn split(parts: &[Part], max_rows: u64) -> Vec<Part> {
     let block_rows = u64::from(BLOCK_ROWS);
@@ -93,12 +129,9 @@ pub fn split(parts: &[Part], max_rows: u64) -> Vec<Part> {
                 }
                 let rows = span.rows.min(room_blocks * block_rows);
                 let (blocks, last) = (rows.div_ceil(block_rows), pieces.len() - 1);
-                pieces[last].spans.push(Span { rows, ..span });
+                pieces[last].spans.push(span.take_front(rows));
                 pieces[last].share += rows as f64 * share_per_row;
                 room_blocks -= blocks;
-                // Only a segment's blocks mean anything, and those fit.
-                let first_block = span.first_block.wrapping_add(blocks as u32);
-                span = Span { first_block, rows: span.rows - rows, position: span.position + rows };
             }
         }
     }

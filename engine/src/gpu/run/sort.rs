@@ -3,14 +3,17 @@
 //! A top-k holds only the best rows so far and one batch. A full sort holds a *run*, which is as
 //! many rows as one sort can reach; the host merges runs. So either takes input of any size.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use penstock_shaders::layout::{Argument, RowLayout, SortKey, sort_columns};
-use penstock_shaders::{Class, Expr, Field, Op, Order, PrefixSum, RadixMemory, Sort, Step};
+use penstock_shaders::{
+    Arithmetic, Class, Comparison, Expr, Field, Op, Order, PrefixSum, RadixMemory, Sort, Step,
+};
 
 use super::collect::{Collect, Rows};
 use super::feed::{Booking, Stage};
-use super::part::Part;
+use super::part::{self, Part};
 use super::{Pipeline, Run, Source, translate};
 use crate::gpu::device::Command;
 use crate::monitor::{self, Counters};
@@ -21,6 +24,10 @@ use crate::{Error, Result};
 const MAX_TOP_WORDS: u64 = 1 << 17;
 /// Up to this many rows, launching the passes of a radix sort takes longer than merging.
 const MAX_MERGED_ROWS: u32 = 1 << 12;
+/// A top-k of this many rows first takes the best of a sample, and then drops all that are no better.
+const MIN_SIEVED_ROWS: f64 = 1e6;
+const SAMPLE_ROWS: u64 = 1 << 16;
+const MAX_SIEVED_WORDS: u32 = 64;
 
 /// Sorts rows of one layout.
 pub struct Sorter {
@@ -153,19 +160,65 @@ impl Sorter {
     }
 
     fn top(&self, run: &Run, pipeline: &Pipeline, keep: u32) -> Result<Option<Sorted>> {
-        let mut held = None;
+        let held = RefCell::new(None);
         let mut take = |batch: Rows| {
-            held = Some(match held.take() {
-                Some(earlier) => {
-                    let both = vec![self.cut(run, earlier, keep)?, self.cut(run, batch, keep)?];
-                    self.together(run, both)?
-                }
-                None => batch,
-            });
-            Ok(())
+            let both = match held.take() {
+                Some(earlier) => vec![self.cut(run, earlier, keep)?, self.cut(run, batch, keep)?],
+                None => vec![batch],
+            };
+            self.together(run, both).map(|rows| drop(held.replace(Some(rows))))
         };
-        run.drive(pipeline, None, &mut Collect::new(&self.fields, &mut take))?;
-        held.map(|rows| self.first(run, rows, keep)).transpose()
+        let mut sink = Collect::new(&self.fields, &mut take);
+        let mut stages: Vec<&Stage> = pipeline.stages.iter().collect();
+        let estimated_rows = stages.last().map_or(0.0, |stage| stage.estimated_rows);
+        match &pipeline.source {
+            Source::Device(parts)
+                if estimated_rows >= MIN_SIEVED_ROWS && self.key_words <= MAX_SIEVED_WORDS =>
+            {
+                // Where the rows are in order already, the best lie at one end.
+                let (ends, middle) = part::ends(parts, SAMPLE_ROWS / 2);
+                run.feed(&ends, &stages, &mut sink)?;
+                let (mut sample, mut sieve) = (held.take(), None);
+                if let Some(rows) = sample.take_if(|rows| rows.count > keep) {
+                    let expected = estimated_rows * f64::from(keep) / f64::from(rows.count);
+                    let best = sample.insert(self.cut(run, rows, keep)?);
+                    sieve = Some(self.stage(self.before_last_of(best), expected));
+                }
+                held.replace(sample);
+                stages.extend(&sieve);
+                run.feed(&middle, &stages, &mut sink)?;
+                pipeline
+                    .tails
+                    .iter()
+                    .try_for_each(|(from, parts)| run.feed(parts, &stages[*from..], &mut sink))?;
+            }
+            _ => run.drive(pipeline, None, &mut sink)?,
+        }
+        held.take().map(|rows| self.first(run, rows, keep)).transpose()
+    }
+
+    /// The step that keeps the rows whose key is less than the last of `best`, which are in order.
+    fn before_last_of(&self, best: &Rows) -> Step {
+        let mut step = Step::new("Only rows that beat those so far");
+        let last = step.define("last", Expr::literal(best.count - 1, Class::I32)).expr();
+        let words = |value: Expr| {
+            let word = move |index| {
+                if value.class == Class::I32 { value.clone() } else { value.clone().word(index) }
+            };
+            (0..).map(word).map(|word| Expr::new(Op::Unsigned, [word], Class::I64))
+        };
+        let columns = self.fields.iter().zip(best.layout.load(&best.memory, &last));
+        let pairs = columns.flat_map(|(own, (_, bound))| {
+            words(own.expr()).zip(words(bound)).take(own.class.words() as usize)
+        });
+        // A subtraction from the lowest word up, of which only the borrow matters.
+        let mut is_less = Expr::literal(false, Class::Bool);
+        for (own, bound) in pairs.take(self.key_words as usize) {
+            let own = own.apply(Arithmetic::Subtract, is_less.convert(Class::I64), Class::I64);
+            is_less = step.define("is_less", own.compare(Comparison::Less, bound)).expr();
+        }
+        step.conditions.push(is_less);
+        step
     }
 
     fn sort_of(&self, rows: &Rows) -> Sort {

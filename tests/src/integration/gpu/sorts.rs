@@ -89,3 +89,17 @@ fn past_one_binding_and_past_one_run() {
         pair.agree_in_order("SELECT plain FROM t ORDER BY d, n LIMIT 45000");
     }
 }
+
+#[test]
+fn a_long_top_k_drops_what_cannot_beat_its_sample() {
+    let mut pair = Pair::open(&[]);
+    pair.run("CREATE TABLE t AS SELECT i, i * 7919 % 1000003 - 500000 AS n, nullif(i % 5, 3) AS few,
+        (i * 7919 % 1000003) * 1e25::NUMERIC(38,0) AS wide, 'text ' || i * 31 % 700001 AS s FROM generate_series(1, 1200000) AS g(i)");
+    for order in ["i", "i DESC", "n, i", "few DESC, n DESC, i", "wide DESC, i", "s, i"] {
+        pair.agree_in_order(&format!("SELECT i FROM t ORDER BY {order} LIMIT 100"));
+    }
+    pair.agree_in_order("SELECT few FROM t ORDER BY few LIMIT 7");
+    pair.agree_in_order(
+        "SELECT i FROM t WHERE i % 1000000 > 40000 AND i % 1100000 > 100001 ORDER BY n, i LIMIT 3",
+    );
+}
