@@ -35,7 +35,7 @@ struct Slot {
     gpu: Option<Arc<Gpu>>,
     /// Held while the device is opened, so that only those who want this one wait.
     opening: Arc<Mutex<()>>,
-    /// `auto` has found no hardware that it can open.
+    /// `auto` has found no hardware that it can open, or one statement is still looking.
     is_useless: bool,
     experience: Experience,
     has_logged_loss: bool,
@@ -169,7 +169,9 @@ impl Devices {
         let (is_due, is_open) = self.with_slot(settings, |slot| {
             let is_open = slot.gpu.is_some();
             slot.forgone_seconds += if is_open { 0.0 } else { seconds };
-            (is_open || slot.forgone_seconds >= OPEN_SECONDS && !slot.opening.is_locked(), is_open)
+            let is_paid = slot.forgone_seconds >= OPEN_SECONDS && !slot.opening.is_locked();
+            // Each search loads the drivers, so the others stay on the CPU meanwhile.
+            (is_open || is_paid && !std::mem::replace(&mut slot.is_useless, true), is_open)
         });
         if !is_due {
             return None;

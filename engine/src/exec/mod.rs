@@ -8,6 +8,7 @@ mod cancellation;
 pub mod carrier;
 mod clock;
 pub mod flow;
+mod late;
 pub mod part;
 mod recursive;
 mod seen;
@@ -27,6 +28,7 @@ use futures::stream::BoxStream;
 pub use bulletin::{Bulletin, FileProgress};
 pub use cancellation::Cancellation;
 pub use clock::Wait;
+pub use late::{LateBatch, LateColumn, LateStream};
 pub use shared::SharedPlans;
 pub use statement::Statement;
 pub use stretches::Stretch;
@@ -48,6 +50,11 @@ pub trait Producer: Send + Sync {
 
     /// Does no work until the stream is polled.
     fn stream(self: Arc<Self>, partition: usize) -> BatchStream;
+
+    /// In place of [`Self::stream`], if it can leave unread the columns that nobody asks for.
+    fn late_stream(self: Arc<Self>, _partition: usize) -> Option<LateStream> {
+        None
+    }
 }
 
 /// The producer of `node`. Each executor calls this again for the inputs that are not its own.

@@ -15,9 +15,9 @@ use crate::Result;
 use crate::monitor::Counters;
 
 /// Batches computed one at a time, with a chance for other statements between them.
-pub fn cooperative(
-    batches: impl Iterator<Item = Result<RecordBatch>> + Send + 'static,
-) -> BatchStream {
+pub fn cooperative<T: Send + 'static>(
+    batches: impl Iterator<Item = Result<T>> + Send + 'static,
+) -> BoxStream<'static, Result<T>> {
     stream::iter(batches).then(|batch| tokio::task::yield_now().map(|()| batch)).boxed()
 }
 

@@ -27,7 +27,7 @@ pub struct Scan {
     node: NodeId,
     output: Vec<Field>,
     /// For each output column, its place among `wanted`. `None` for a partition's column.
-    sources: Vec<Option<usize>>,
+    pub sources: Vec<Option<usize>>,
     schema: SchemaRef,
 }
 
@@ -64,24 +64,31 @@ impl Scan {
 
     /// The node's output, from the `wanted` columns of one file, each in its SQL type or a narrower decimal.
     pub fn batch(&self, file: &FileEntry, wanted: &[ArrayRef], rows: usize) -> Result<RecordBatch> {
-        let column = |((field, source), place): ((&Field, &Option<usize>), &usize)| match source {
-            Some(at) => match carrier::if_true_to(&wanted[*at], field)? {
-                Some(values) => Ok(values),
-                None => {
-                    carrier::check_limit(&wanted[*at])?;
-                    let cause = format!(
-                        "its statistics of column \"{}\" are wrong",
-                        self.inside[self.wanted[*at]].name
-                    );
-                    Err(Error::PastSample { cause: super::file_error(&file.path, cause).into() })
-                }
-            },
-            None => {
-                let values = hive::values(&file.path, &self.files.all[*place], rows)?;
-                carrier::from_sql(&values, field.class())
-            }
+        let column = |(position, source): (usize, &Option<usize>)| {
+            self.column(file, position, source.map(|at| &wanted[at]), rows)
         };
-        let columns = self.output.iter().zip(&self.sources).zip(&self.files.columns).map(column);
+        let columns = self.sources.iter().enumerate().map(column);
         exec::batch(&self.schema, columns.collect::<Result<_>>()?, rows)
+    }
+
+    /// The output column at `position`, from its `values` in the file, or else from the file's path.
+    pub fn column(
+        &self,
+        file: &FileEntry,
+        position: usize,
+        values: Option<&ArrayRef>,
+        rows: usize,
+    ) -> Result<ArrayRef> {
+        let (field, column) =
+            (&self.output[position], &self.files.all[self.files.columns[position]]);
+        let Some(values) = values else {
+            return carrier::from_sql(&hive::values(&file.path, column, rows)?, field.class());
+        };
+        if let Some(values) = carrier::if_true_to(values, field)? {
+            return Ok(values);
+        }
+        carrier::check_limit(values)?;
+        let cause = format!("its statistics of column \"{}\" are wrong", column.name);
+        Err(Error::PastSample { cause: super::file_error(&file.path, cause).into() })
     }
 }

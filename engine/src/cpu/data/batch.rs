@@ -7,7 +7,8 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::{BATCH_ROWS, Buffer, Lane, Mask, StoredColumn, Vector, loops, with_lane};
+use super::{BATCH_ROWS, Buffer, DecodeClock, Lane, Mask, StoredColumn, Vector, loops, with_lane};
+use crate::exec::LateColumn;
 use crate::plan::{Class, Var};
 use crate::{Error, Result};
 
@@ -29,6 +30,7 @@ struct Column {
 enum Source {
     Vector(Arc<Vector>),
     Stored { column: Arc<StoredColumn>, first_row: usize },
+    Late { column: Arc<LateColumn>, clock: Arc<DecodeClock> },
     RowIds { first: u64, class: Class },
 }
 
@@ -94,6 +96,10 @@ impl Batch {
         });
     }
 
+    pub fn add_late(&mut self, var: Var, column: Arc<LateColumn>, clock: Arc<DecodeClock>) {
+        self.columns.push(Column { var, source: Source::Late { column, clock }, picks: None });
+    }
+
     pub fn add_row_ids(&mut self, var: Var, first: u64, class: Class) {
         self.columns.push(Column { var, source: Source::RowIds { first, class }, picks: None });
     }
@@ -112,6 +118,13 @@ impl Batch {
             (Source::Vector(vector), Some(picks)) => vector.take(picks)?,
             (Source::Stored { column, first_row }, _) => {
                 column.read(*first_row, self.rows, picks)?
+            }
+            (Source::Late { column, clock }, _) => {
+                let all = Vector::from_carrier(clock.timed(|| column.values())?);
+                match picks {
+                    Some(picks) => all.take(picks)?,
+                    None => all,
+                }
             }
             (&Source::RowIds { first, class }, _) => {
                 let all = picks.is_none().then(|| loops::count_from(0, self.rows));

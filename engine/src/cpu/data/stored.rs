@@ -32,6 +32,12 @@ pub struct StoredColumn {
 pub struct DecodeClock(AtomicU64);
 
 impl DecodeClock {
+    pub fn timed<T>(&self, decode: impl FnOnce() -> T) -> T {
+        let (started, decoded) = (Instant::now(), decode());
+        self.0.fetch_add(started.elapsed().as_nanos() as u64, Relaxed);
+        decoded
+    }
+
     pub fn take(&self) -> Duration {
         Duration::from_nanos(self.0.swap(0, Relaxed))
     }
@@ -50,7 +56,10 @@ impl StoredColumn {
 
     /// `rows` rows: those from `first_row` on, or those at `picks`, counted from there.
     pub fn read(&self, first_row: usize, rows: usize, picks: Option<&[u32]>) -> Result<Vector> {
-        let started = Instant::now();
+        self.clock.timed(|| self.vector(first_row, rows, picks))
+    }
+
+    fn vector(&self, first_row: usize, rows: usize, picks: Option<&[u32]>) -> Result<Vector> {
         let valid = self.valid(first_row, rows, picks);
         let values = match self.class {
             Class::Bool => {
@@ -73,7 +82,6 @@ impl StoredColumn {
             }
             class => with_lane!(class, T => T::wrap(self.decode::<T>(first_row, rows, picks))),
         };
-        self.clock.0.fetch_add(started.elapsed().as_nanos() as u64, Relaxed);
         Ok(Vector { values, valid })
     }
 

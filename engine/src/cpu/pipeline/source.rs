@@ -8,7 +8,7 @@ use crate::Result;
 use crate::cpu::data::{Batch, DecodeClock, Slices, Vector};
 use crate::cpu::reduce::Merge;
 use crate::cpu::scan::{ScanReader, TableScan};
-use crate::exec::{BatchStream, Producer};
+use crate::exec::{BatchStream, LateStream, Producer};
 use crate::monitor::Counters;
 use crate::plan::{Node, Var};
 
@@ -33,6 +33,7 @@ pub enum Reader {
     Scan(ScanReader),
     Groups(Arc<Merge>, Slices),
     Foreign(BatchStream, Arc<[Var]>, Slices),
+    Late(LateStream, Arc<[Var]>, Arc<DecodeClock>),
     Finished,
 }
 
@@ -69,9 +70,14 @@ impl Source {
                 Reader::Scan(ScanReader::new(scan.clone(), worker, clock.clone()))
             }
             Source::Groups(merge, _) => Reader::Groups(merge.clone(), Slices::default()),
-            Source::Foreign(producer, vars) => {
-                Reader::Foreign(producer.clone().stream(worker), vars.clone(), Slices::default())
-            }
+            Source::Foreign(producer, vars) => match producer.clone().late_stream(worker) {
+                Some(batches) => Reader::Late(batches, vars.clone(), clock.clone()),
+                None => Reader::Foreign(
+                    producer.clone().stream(worker),
+                    vars.clone(),
+                    Slices::default(),
+                ),
+            },
             Source::Nothing => Reader::Finished,
         }
     }
@@ -87,6 +93,15 @@ impl Reader {
         }
         let (slices, next) = match self {
             Reader::Scan(scan) => return scan.next(scan_rows),
+            Reader::Late(stream, vars, clock) => {
+                return Ok(stream.try_next().await?.map(|late| {
+                    let mut batch = Batch::new(late.rows);
+                    for (var, column) in vars.iter().zip(late.columns) {
+                        batch.add_late(*var, column, clock.clone());
+                    }
+                    Read { batch, starts_chunk: true }
+                }));
+            }
             Reader::Finished => return Ok(None),
             Reader::Groups(merge, slices) => (slices, merge.next_partition()?),
             Reader::Foreign(stream, vars, slices) => {

@@ -2,17 +2,18 @@
 //! rest.
 
 mod order;
+mod sieve;
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, Scalar};
-use datafusion::arrow::compute::kernels::cmp;
-use datafusion::arrow::compute::{concat_batches, filter_record_batch};
+use datafusion::arrow::array::{Array, ArrayRef, RecordBatch};
+use datafusion::arrow::compute::filter_record_batch;
 use datafusion::arrow::datatypes::DataType;
 use futures::{StreamExt, TryFutureExt};
 
 pub use order::{SortOrder, comparator};
 
+use self::sieve::{Bound, Sieve};
 use crate::Result;
 use crate::exec::{self, BatchStream, Producer, Statement};
 use crate::memory::{self, Parked, Pile, Reservation};
@@ -23,8 +24,10 @@ use crate::plan::{Node, SortKey};
 const RUN_ROWS: usize = 256 << 10;
 /// Sorting has a word and a number for each row, and a copy of one column at a time.
 const ROW_BYTES: u64 = 24;
-/// A top-k is cut back once it has twice its limit, and at least this many rows.
+/// A top-k is cut back once it has twice its limit, and this many rows or batches. Batches
+/// count too, so that the bound keeps falling when few rows pass it.
 const MIN_TOP_ROWS: usize = 4096;
+const MIN_TOP_BATCHES: usize = 4;
 
 pub fn lower(
     node: &Node,
@@ -46,6 +49,7 @@ pub struct Sort {
     input: Arc<dyn Producer>,
     order: Arc<SortOrder>,
     limit: usize,
+    bound: Arc<Bound>,
     statement: Arc<Statement>,
     counters: Arc<Counters>,
 }
@@ -57,9 +61,20 @@ impl Sort {
         limit: Option<u64>,
         statement: &Arc<Statement>,
     ) -> Result<Arc<Sort>> {
+        let (order, bound) = (SortOrder::new(&node.inputs[0], keys)?, Arc::<Bound>::default());
+        let mut input = exec::lower(&node.inputs[0], statement)?;
+        if let (Some(&key), Some(_)) = (order.keys.first(), limit) {
+            input = Arc::new(Sieve {
+                input,
+                schema: node.inputs[0].schema(),
+                key,
+                bound: bound.clone(),
+            });
+        }
         Ok(Arc::new(Sort {
-            input: exec::lower(&node.inputs[0], statement)?,
-            order: Arc::new(SortOrder::new(&node.inputs[0], keys)?),
+            input,
+            order: Arc::new(order),
+            bound,
             limit: limit.and_then(|rows| rows.try_into().ok()).unwrap_or(usize::MAX),
             statement: statement.clone(),
             counters: statement.nodes.counters(node.id, Stage::Main),
@@ -97,8 +112,6 @@ struct Runs {
     room_bytes: u64,
     sort_room_bytes: u64,
     reservation: Reservation,
-    /// A row that `limit` rows are known not to sort after.
-    bound: Option<RecordBatch>,
 }
 
 impl Runs {
@@ -115,17 +128,17 @@ impl Runs {
             room_bytes: sort_room_bytes / workers as u64,
             sort_room_bytes,
             reservation,
-            bound: None,
         }
     }
 
     fn push(&mut self, batch: RecordBatch) -> Result<()> {
         self.sort.counters.clone().timed(|| {
             self.hold(self.within_bound(batch)?)?;
-            let limit = self.sort.limit;
+            let has_many =
+                self.waiting_rows >= MIN_TOP_ROWS || self.waiting.len() >= MIN_TOP_BATCHES;
             if self.reservation.size_bytes() >= self.room_bytes || self.waiting_rows >= RUN_ROWS {
                 self.close_run()
-            } else if self.waiting_rows >= limit.saturating_mul(2).max(MIN_TOP_ROWS) {
+            } else if has_many && self.waiting_rows >= self.sort.limit.saturating_mul(2) {
                 self.sorted(usize::MAX)?.into_iter().try_for_each(|best| self.hold(best))
             } else {
                 Ok(())
@@ -159,22 +172,12 @@ impl Runs {
 
     /// Drops the rows whose first key alone puts them past the bound.
     fn within_bound(&self, batch: RecordBatch) -> Result<RecordBatch> {
-        let (key, options) = self.sort.order.keys[0];
-        let Some(bound) = self.bound.as_ref().map(|bound| bound.column(key)) else {
-            return Ok(batch);
-        };
-        let values = batch.column(key);
-        if values.data_type().is_nested() || bound.logical_null_count() > 0 && !options.nulls_first
-        {
-            return Ok(batch);
-        }
-        let compare = if options.descending { cmp::gt_eq } else { cmp::lt_eq };
-        let (holds, nulls) = compare(values, &Scalar::new(bound))?.into_parts();
-        let mut kept = nulls.map_or(holds.clone(), |known| &holds & known.inner());
-        if let Some(valid) = values.logical_nulls().filter(|_| options.nulls_first) {
-            kept = &kept | &!valid.inner();
-        }
-        Ok(filter_record_batch(&batch, &BooleanArray::new(kept, None))?)
+        let Sort { order, bound, .. } = &*self.sort;
+        let (key, options) = order.keys[0];
+        Ok(match bound.admits(batch.column(key), options)? {
+            Some(kept) => filter_record_batch(&batch, &kept)?,
+            None => batch,
+        })
     }
 
     /// Takes the rows that wait, as far as the limit.
@@ -182,8 +185,8 @@ impl Runs {
         let Sort { order, limit, .. } = &*self.sort;
         let blocks = order.sort(std::mem::take(&mut self.waiting), *limit, block_rows)?;
         if let Some(last) = blocks.last().filter(|_| self.waiting_rows >= *limit) {
-            let row = last.slice(last.num_rows() - 1, 1);
-            self.bound = Some(memory::compacted(&concat_batches(row.schema_ref(), [&row])?)?);
+            let (key, options) = order.keys[0];
+            self.sort.bound.lower_to(last.column(key), options)?;
         }
         (self.waiting_rows, self.waiting_bytes, self.copy_bytes) = (0, 0, 0);
         Ok(blocks)

@@ -1,6 +1,9 @@
 //! Parquet files as a relation: their columns while planning, and their rows while running.
 
+mod decoder;
 mod footer;
+mod groups;
+mod late;
 mod reader;
 mod source;
 mod statistics;

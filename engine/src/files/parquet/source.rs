@@ -2,6 +2,7 @@
 
 use std::io::{self, Read};
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 use datafusion::parquet::errors::{ParquetError, Result};
@@ -15,9 +16,10 @@ const GAP_BYTES: u64 = 256 << 10;
 /// Unless the request has grown past this, since several requests at once are faster.
 const REQUEST_BYTES: u64 = 8 << 20;
 
+#[derive(Clone)]
 pub enum Source {
     /// Read a page at a time.
-    Local(std::fs::File),
+    Local(Arc<std::fs::File>),
     /// Ranges of the file, each with its start, in order.
     Fetched { size_bytes: u64, ranges: Vec<(u64, Bytes)> },
 }
@@ -29,7 +31,7 @@ impl Source {
         mut columns: Vec<Range<u64>>,
     ) -> io::Result<Source> {
         if let Place::Local = place {
-            return open_unchanged(file).map(Source::Local);
+            return open_unchanged(file).map(Arc::new).map(Source::Local);
         }
         columns.retain(|range| !range.is_empty());
         columns.sort_unstable_by_key(|range| range.start);

@@ -2,6 +2,7 @@
 
 mod export;
 mod folder;
+mod late_columns;
 mod locations;
 mod parquet;
 mod s3;
