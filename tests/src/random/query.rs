@@ -302,6 +302,9 @@ impl Writer<'_> {
         let (argument_kind, wrapper) = match (function, kind) {
             ("count", _) => (self.dice.pick(&KINDS), "BIGINT"),
             ("sum", Kind::Numeric) if self.dice.one_in(2) => (Kind::Integer, "NUMERIC(38,0)"),
+            ("var_pop" | "stddev_samp", _) => {
+                (self.dice.pick(&[kind, Kind::Integer, Kind::Numeric]), "")
+            }
             ("avg", Kind::Numeric) => (kind, "NUMERIC(38,3)"),
             _ => (kind, ""),
         };

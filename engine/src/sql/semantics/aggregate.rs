@@ -35,6 +35,14 @@ pub struct Written {
     pub ignore_nulls: bool,
 }
 
+impl Written {
+    /// For a function that skips NULLs, FILTER only has to make some.
+    pub(super) fn kept(&self, argument: Expr) -> Expr {
+        let null = Expr::null(argument.data_type.clone());
+        Expr::case([(self.filter.clone().unwrap_or(Expr::boolean(true)), argument)], null)
+    }
+}
+
 pub fn sum_type(argument: &DataType) -> Option<DataType> {
     let (precision, scale) = digits(argument)?;
     let is_narrow = argument.is_integer() && precision <= 10;
@@ -60,9 +68,7 @@ impl<'a> Aggregates<'a> {
         let (name, distinct) = (function.name(), written.distinct);
         let data_type = argument.data_type.clone();
         let (class, is_number) = (argument.class(), data_type.is_numeric());
-        // These functions skip NULLs, so FILTER only has to make some.
-        let kept = written.filter.clone().unwrap_or(Expr::boolean(true));
-        let filtered = Expr::case([(kept, argument.clone())], Expr::null(data_type.clone()));
+        let filtered = written.kept(argument.clone());
         match name {
             "count" => Ok(self.count(filtered, distinct)),
             "sum" if is_number => self.sum(filtered, distinct),
@@ -190,6 +196,48 @@ impl<'a> Aggregates<'a> {
         let count = self.count(argument.clone(), distinct);
         let sum = self.exact_sum(argument, distinct, total_type);
         Ok(Expr::new(ExprOp::RoundedRatio, vec![sum, Expr::integer(factor), count], result))
+    }
+
+    /// The variance of integers or decimals from exact sums, if those surely fit. It needs a
+    /// small part of the memory and the time that a variance of doubles does.
+    pub(super) fn exact_variance(
+        &mut self,
+        argument: Expr,
+        is_sample: bool,
+    ) -> Result<Option<Expr>> {
+        /// More than a statement can go through. Past it a sum may overflow, which is an error.
+        const REACHABLE_ROWS: i128 = 1 << 48;
+        let largest_sum =
+            argument.range().magnitude().checked_mul(self.max_rows.clamp(1, REACHABLE_ROWS));
+        let fits = largest_sum.is_some_and(|sum| sum < power_of_ten(MAX_PRECISION / 2));
+        let scale = digits(&argument.data_type).map(|(_, scale)| scale);
+        let Some(scale) = scale.filter(|scale| fits && 2 * scale <= MAX_PRECISION as i8) else {
+            return Ok(None);
+        };
+        let squared = DataType::Decimal128(MAX_PRECISION, 2 * scale);
+        let times = |a: &Expr, b: &Expr| {
+            let [a, b] = [a, b].map(|factor| factor.clone().unconverted());
+            a.arithmetic(Arithmetic::Multiply, b, squared.clone())
+        };
+        let count = self.count(argument.clone(), false);
+        let squares = self.exact_sum(times(&argument, &argument), false, squared.clone());
+        let sum = self.exact_sum(argument, false, DataType::Decimal128(MAX_PRECISION, scale));
+        let spread = times(&count, &squares).arithmetic(
+            Arithmetic::Subtract,
+            times(&sum, &sum),
+            squared.clone(),
+        );
+        let divisor = count.clone().arithmetic(
+            Arithmetic::Subtract,
+            Expr::integer(is_sample.into()),
+            DataType::Int64,
+        );
+        let has_enough = compare(Comparison::Greater, divisor.clone(), Expr::integer(0))?;
+        let [spread, count, divisor] =
+            [spread, count, divisor].map(|it| cast(it, &DataType::Float64));
+        let pairs = count?.arithmetic(Arithmetic::Multiply, divisor?, DataType::Float64);
+        let variance = spread?.arithmetic(Arithmetic::Divide, pairs, DataType::Float64);
+        Ok(Some(Expr::case([(has_enough, variance)], Expr::null(DataType::Float64))))
     }
 
     pub(super) fn borrowed(&mut self, function: &AggregateUDF, written: Written) -> Result<Expr> {

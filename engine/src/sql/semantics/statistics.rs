@@ -33,9 +33,9 @@ pub fn call(aggregates: &mut Aggregates, name: &str, written: &Written) -> Resul
     let args = doubles.enumerate().map(kept).collect::<Result<Vec<_>>>()?;
     let mut family = Family { aggregates, distinct: written.distinct };
     match (name, &args[..]) {
-        ("var" | "var_pop", [x]) => family.moment(name, &[x]).map(Some),
-        ("stddev", [x]) => root(family.moment("var", &[x])?).map(Some),
-        ("stddev_pop", [x]) => root(family.moment("var_pop", &[x])?).map(Some),
+        ("var" | "var_pop", [x]) => family.variance(name, x, written).map(Some),
+        ("stddev", [x]) => root(family.variance("var", x, written)?).map(Some),
+        ("stddev_pop", [x]) => root(family.variance("var_pop", x, written)?).map(Some),
         (_, [y, x]) if !written.distinct => family.of_pairs(name, y, x),
         _ => Ok(None),
     }
@@ -51,6 +51,19 @@ impl Family<'_, '_> {
         let args = args.iter().copied().cloned().collect();
         let written = Written { args, distinct: self.distinct, ..Written::default() };
         self.aggregates.borrowed(library::aggregate(name)?, written)
+    }
+
+    /// `double` is the argument of the call that was `written`.
+    fn variance(&mut self, name: &str, double: &Expr, written: &Written) -> Result<Expr> {
+        let argument = written.kept(written.args[0].clone());
+        // Two distinct values may have one square.
+        if !self.distinct
+            && !argument.is_volatile()
+            && let Some(exact) = self.aggregates.exact_variance(argument, name == "var")?
+        {
+            return Ok(exact);
+        }
+        self.moment(name, &[double])
     }
 
     fn of_pairs(&mut self, name: &str, y: &Expr, x: &Expr) -> Result<Option<Expr>> {
