@@ -18,6 +18,8 @@ use crate::plan::{
 
 /// Past this many operations a node's kernel takes seconds to compile.
 const MAX_OPERATIONS: usize = 1000;
+/// Each input of a union compiles its own copy of the steps that follow.
+const MAX_UNION_INPUTS: usize = 32;
 /// A block of rows this wide still fits the smallest binding.
 const MAX_ROW_WORDS: u32 = 200;
 pub const MAX_TEXT_BYTES: u32 = 512;
@@ -50,6 +52,10 @@ impl Support {
     fn operator(&self, node: &Node) -> Check {
         match &node.op {
             Op::Scan(_) | Op::Filter(_) | Op::Transform(_) | Op::Rechunk => Ok(()),
+            Op::UnionAll(_) if node.inputs.len() > MAX_UNION_INPUTS => {
+                Err(format!("a union of more than {MAX_UNION_INPUTS} inputs"))
+            }
+            Op::UnionAll(_) => Ok(()),
             Op::Join(join) => self.keys(join.keys.iter().map(|key| &key.build)),
             Op::Reduce(reduce) => {
                 reduce.aggregates.iter().try_for_each(aggregate)?;
@@ -108,8 +114,13 @@ impl Support {
     }
 
     fn columns(&self, node: &Node) -> Check {
-        let inputs = node.inputs.iter().flat_map(|input| &input.output);
-        let widths = [self.row_words(inputs)?, self.row_words(&node.output)?];
+        let inputs = node.inputs.iter().map(|input| self.row_words(&input.output));
+        let inputs: Vec<u32> = inputs.collect::<Result<_, _>>()?;
+        let together = match node.op {
+            Op::UnionAll(_) => inputs.into_iter().max().unwrap_or(0),
+            _ => inputs.into_iter().sum(),
+        };
+        let widths = [together, self.row_words(&node.output)?];
         match widths.iter().all(|words| *words <= MAX_ROW_WORDS) {
             true => Ok(()),
             false => Err("rows too wide for one kernel".to_owned()),

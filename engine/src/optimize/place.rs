@@ -40,8 +40,9 @@ fn place_node(node: &mut Node, gpu: Option<&Support>, consumer: Consumer, last_i
     node.id = NodeId(*last_id);
     let is_step = is_step(&node.op);
     // Sources and the steps that only move rows are host nodes on either path.
-    let gpu_for_node = gpu.filter(|_| {
+    let gpu_for_node = gpu.filter(|gpu| {
         !node.is_in_table_order()
+            && (!matches!(node.op, Op::UnionAll(_)) || union_spares_transfers(node, gpu, consumer))
             && !matches!(
                 node.op,
                 Op::Files(_)
@@ -51,7 +52,6 @@ fn place_node(node: &mut Node, gpu: Option<&Support>, consumer: Consumer, last_i
                     | Op::Series { .. }
                     | Op::Gather(_)
                     | Op::Top { .. }
-                    | Op::UnionAll(_)
                     | Op::Unnest(_)
                     | Op::Recursive { .. }
                     | Op::LastRound { .. }
@@ -72,6 +72,21 @@ fn place_node(node: &mut Node, gpu: Option<&Support>, consumer: Consumer, last_i
     let keeps_order = is_step && consumer.keeps_order || matches!(node.op, Op::Top { .. });
     let consumer = Consumer { device: node.device, keeps_order };
     node.inputs.iter_mut().for_each(|input| place_node(input, gpu, consumer, last_id));
+}
+
+/// On the GPU a union keeps the order of its inputs, but not that of the rows within each.
+fn union_spares_transfers(union: &Node, gpu: &Support, consumer: Consumer) -> bool {
+    fn ends_in_groups(node: &Node, gpu: &Support) -> bool {
+        gpu.obstacle(node).is_none()
+            && (matches!(node.op, Op::Reduce(_))
+                || is_step(&node.op) && ends_in_groups(&node.inputs[0], gpu))
+    }
+    let mut reads_table = false;
+    union.walk(&mut |node| reads_table |= matches!(node.op, Op::Scan(_) | Op::Shared { .. }));
+    // Grouping sets read one shared subplan, which stays on the device only within one run.
+    reads_table
+        && (consumer.device == Device::Gpu && !consumer.keeps_order
+            || union.inputs.iter().all(|input| ends_in_groups(input, gpu)))
 }
 
 fn is_step(op: &Op) -> bool {

@@ -46,6 +46,8 @@ pub struct GroupTable {
 pub struct Estimate {
     pub rows: f64,
     pub groups: f64,
+    /// Known only while it runs, so it sizes a table and never picks its kind, which would change kernels.
+    pub most_rows: u64,
 }
 
 fn for_stride(slots: u64, stride: u32) -> u64 {
@@ -61,7 +63,7 @@ impl GroupTable {
         run: &Run,
         keys: &[Argument],
         calls: &[Call],
-        Estimate { rows, groups }: Estimate,
+        Estimate { rows, groups, most_rows }: Estimate,
         counters: &Arc<Counters>,
     ) -> Result<GroupTable> {
         let few_groups = groups <= FEW_GROUPS.min(rows / 64.0);
@@ -77,7 +79,7 @@ impl GroupTable {
             && (!dense || few_groups || words > room_words);
         if hashed {
             layout = GroupLayout::new(keys, calls, true);
-            slots = ((2.0 * groups) as u64)
+            slots = ((2.0 * groups.min(most_rows as f64)) as u64)
                 .max(for_stride(MIN_HASHED_SLOTS, layout.stride))
                 .min(room_words / u64::from(layout.stride));
         }

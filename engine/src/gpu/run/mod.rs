@@ -32,7 +32,7 @@ use datafusion::arrow::array::RecordBatch;
 use futures::StreamExt;
 use hashbrown::{HashMap, HashSet};
 use parking_lot::Mutex;
-use penstock_shaders::{Memory, Step};
+use penstock_shaders::{Class, Memory, Step};
 use penstock_storage::{ColumnId, TableId};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
@@ -43,7 +43,7 @@ use super::error::panic_message;
 use super::text::TextBounds;
 use crate::exec::{BatchStream, Producer, Statement};
 use crate::monitor::{self, Counters};
-use crate::plan::{Device, Node, NodeId, Op};
+use crate::plan::{Device, Node, NodeId, Op, Var};
 use crate::{Error, Result};
 use feed::{Booking, Sink, Stage};
 use launch::Launch;
@@ -102,6 +102,8 @@ struct Pipeline<'a> {
 enum Source<'a> {
     Device(Vec<Part>),
     Host(&'a Node),
+    /// The inputs of a union, one after another. Each is fused with the stages that follow.
+    Union(Vec<Pipeline<'a>>),
 }
 
 impl Attempt {
@@ -199,6 +201,22 @@ impl Run<'_> {
         }
     }
 
+    /// The stage that emits the `sources` among the columns of `input` as the columns of `node`.
+    fn renaming(&self, title: &str, node: &Node, input: &Node, sources: &[Var]) -> Result<Stage> {
+        let mut step = Step::new(title);
+        let positions = input.positions(sources.iter().copied())?;
+        for (field, position) in self.translator.fields(&node.output).into_iter().zip(positions) {
+            let mut value = self.translator.field(&input.output[position]).expr();
+            // A text is a view, whatever its bound.
+            if !matches!(field.class, Class::Text(_)) {
+                value = value.convert(field.class);
+            }
+            value.nullable &= field.nullable;
+            step.defines.push((field, value));
+        }
+        Ok(self.main_stage(node, step))
+    }
+
     /// The pipeline that ends in `node`. The pipelines that it depends on are run first.
     fn pipeline<'n>(&self, node: &'n Node) -> Result<Pipeline<'n>> {
         if node.device == Device::Cpu {
@@ -223,6 +241,15 @@ impl Run<'_> {
             Op::Join(join) => return self.join(node, join),
             Op::Shared { id, sources } => {
                 return self.shared(node, *id, (*id < null_aware::FIRST_BUILD).then_some(sources));
+            }
+            Op::UnionAll(sources) => {
+                let branch = |(input, sources): (&'n Node, &Vec<Var>)| {
+                    let mut branch = self.pipeline(input)?;
+                    branch.stages.push(self.renaming("UnionAll", node, input, sources)?);
+                    Ok(branch)
+                };
+                let branches = node.inputs.iter().zip(sources).map(branch);
+                return Ok(Pipeline::new(Source::Union(branches.collect::<Result<_>>()?)));
             }
             Op::Window(window) => return self.blame(&counters(), self.window(node, window)),
             Op::Rechunk => Stage { compacts: true, ..self.main_stage(node, Step::new("Rechunk")) },
@@ -252,8 +279,21 @@ impl Run<'_> {
     /// Pushes all the rows of `pipeline` into `sink`. No batch of the source has more than
     /// `max_rows`, if that is given.
     fn drive(&self, pipeline: &Pipeline, max_rows: Option<u64>, sink: &mut dyn Sink) -> Result<()> {
-        let stages: Vec<&Stage> = pipeline.stages.iter().collect();
+        self.drive_through(pipeline, &[], max_rows, sink)
+    }
+
+    fn drive_through(
+        &self,
+        pipeline: &Pipeline,
+        later: &[&Stage],
+        max_rows: Option<u64>,
+        sink: &mut dyn Sink,
+    ) -> Result<()> {
+        let stages: Vec<&Stage> = pipeline.stages.iter().chain(later.iter().copied()).collect();
         match (&pipeline.source, max_rows) {
+            (Source::Union(branches), _) => branches
+                .iter()
+                .try_for_each(|it| self.drive_through(it, &stages, max_rows, sink))?,
             (Source::Device(parts), None) => self.feed(parts, &stages, sink)?,
             (Source::Device(parts), Some(rows)) => {
                 self.feed(&part::split(parts, rows), &stages, sink)?
@@ -285,5 +325,19 @@ impl Run<'_> {
 impl<'a> Pipeline<'a> {
     fn new(source: Source<'a>) -> Pipeline<'a> {
         Pipeline { source, stages: Vec::new(), tails: Vec::new(), is_sorted: false }
+    }
+
+    /// No more rows than this reach its end.
+    fn most_rows(&self) -> u64 {
+        let rows = |parts: &[Part]| parts.iter().map(Part::rows).sum();
+        let first = match &self.source {
+            _ if self.stages.iter().any(|stage| stage.expansion.is_some()) => u64::MAX,
+            Source::Device(parts) => rows(parts),
+            Source::Host(_) => u64::MAX,
+            Source::Union(branches) => {
+                branches.iter().map(Pipeline::most_rows).fold(0, u64::saturating_add)
+            }
+        };
+        self.tails.iter().map(|(_, parts)| rows(parts)).fold(first, u64::saturating_add)
     }
 }

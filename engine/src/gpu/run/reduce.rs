@@ -84,8 +84,11 @@ impl Run<'_> {
             calls.push(self.call(&mut step, &mut inputs, aggregate, in_passes)?);
         }
 
-        let estimate =
-            Estimate { rows: node.inputs[0].estimated_rows, groups: node.estimated_rows };
+        let estimate = Estimate {
+            rows: node.inputs[0].estimated_rows,
+            groups: node.estimated_rows,
+            most_rows: pipeline.most_rows(),
+        };
         let counters = self.counters(node, monitor::Stage::Main);
         let mut table = GroupTable::new(self, &keys, &calls, estimate, &counters)?;
         if in_passes {

@@ -3,7 +3,6 @@
 use std::sync::OnceLock;
 
 use hashbrown::HashMap;
-use penstock_shaders::Step;
 
 use super::collect::Rows;
 use super::{Pipeline, Run, Source};
@@ -54,16 +53,7 @@ impl Run<'_> {
         let parts = rows.as_ref().map_err(Clone::clone)?.iter().map(Rows::part);
         let mut pipeline = Pipeline::new(Source::Device(parts.collect()));
         if let Some(sources) = sources {
-            let mut step = Step::new("Shared rows");
-            let positions = plan.positions(sources.iter().copied())?;
-            for (field, position) in
-                self.translator.fields(&reader.output).into_iter().zip(positions)
-            {
-                let mut value = fields[position].expr().convert(field.class);
-                value.nullable &= field.nullable;
-                step.defines.push((field, value));
-            }
-            pipeline.stages.push(self.main_stage(reader, step));
+            pipeline.stages.push(self.renaming("Shared rows", reader, plan, sources)?);
         }
         Ok(pipeline)
     }

@@ -224,6 +224,7 @@ impl Run<'_> {
 fn number_rows(translator: &Translator, pipeline: &mut Pipeline) -> Option<Field> {
     let source_output = match &pipeline.source {
         Source::Host(node) => translator.fields(&node.output),
+        Source::Union(_) => return None,
         Source::Device(parts) => match &parts.first()?.origin {
             Origin::Segment(scan) => scan.output().to_vec(),
             Origin::Ready(stage) if pipeline.is_sorted => stage.output.clone(),

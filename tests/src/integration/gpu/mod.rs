@@ -12,6 +12,7 @@ mod scheduling;
 mod sorts;
 mod spooling;
 mod text;
+mod unions;
 mod windows;
 
 use penstock::arrow::array::{ArrayRef, RecordBatch, RecordBatchIterator};
