@@ -23,6 +23,21 @@ pub struct Estimates {
     sampled: Sampled,
 }
 
+/// Lowers the estimates that a rewrite below them has left above the rows of their input.
+pub fn bound_by_inputs(node: &mut Node) {
+    node.inputs.iter_mut().for_each(bound_by_inputs);
+    if let Op::Filter(_)
+    | Op::Transform(_)
+    | Op::Gather(_)
+    | Op::Reduce(_)
+    | Op::Sort { .. }
+    | Op::Window(_)
+    | Op::Top { .. } = node.op
+    {
+        node.estimated_rows = node.estimated_rows.min(node.inputs[0].estimated_rows.max(1.0));
+    }
+}
+
 impl Estimates {
     pub fn learn_table(&mut self, scan: &Node, table: &Table, conditions: &[Expr]) {
         let Op::Scan(stored) = &scan.op else { return };

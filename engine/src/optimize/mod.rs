@@ -65,6 +65,7 @@ pub fn optimize(
     optimizer.send_keys(&mut root);
     optimizer.reduce_early(&mut root);
     optimizer.group_by_rows(&mut root)?;
+    estimate::bound_by_inputs(&mut root);
     prune::prune(&mut root, &returned);
     optimizer.defer_columns(&mut root)?;
     prune::prune(&mut root, &returned);
