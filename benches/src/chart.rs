@@ -32,7 +32,7 @@ pub fn svg(title: &str, all: &[Series]) -> String {
         let bar = 0.8 * step / all.len() as f64;
         svg += &format!(
             "<text x=\"{}\" y=\"18\" fill=\"{colour}\">■ {device}</text>\n",
-            600 + 55 * index
+            430 + 110 * index
         );
         for (place, (number, ratio)) in ratios.iter().enumerate() {
             let middle = LEFT + (place as f64 + 0.5) * step;

@@ -38,7 +38,8 @@ pub fn print(options: &Options) -> Result<()> {
                     summary(&ratios)
                 );
             }
-            all.extend(peer.as_ref().map(|peer| (device.clone(), ratios(&run, peer))));
+            let kind = if run.description.contains("(software") { " in software" } else { "" };
+            all.extend(peer.as_ref().map(|peer| (format!("{device}{kind}"), ratios(&run, peer))));
         }
     }
     let title = format!("{suite} at scale {scale}: each query's hot time over DuckDB's");
