@@ -69,7 +69,8 @@ fn place_node(node: &mut Node, gpu: Option<&Support>, consumer: Consumer, last_i
     });
     node.device =
         if gpu_for_node.is_some() && node.fallback.is_none() { Device::Gpu } else { Device::Cpu };
-    let keeps_order = is_step && consumer.keeps_order || matches!(node.op, Op::Top { .. });
+    let passes_order_on = is_step || matches!(node.op, Op::UnionAll(_) | Op::Shared { .. });
+    let keeps_order = passes_order_on && consumer.keeps_order || matches!(node.op, Op::Top { .. });
     let consumer = Consumer { device: node.device, keeps_order };
     node.inputs.iter_mut().for_each(|input| place_node(input, gpu, consumer, last_id));
 }

@@ -62,5 +62,8 @@ fn a_union_that_the_user_reads_keeps_its_order() {
     let rows =
         "SELECT n FROM sales WHERE n % 1000 = 0 UNION ALL SELECT -k FROM keys WHERE class = 1";
     let expected = (1..=70).map(|n| n * 1000).chain((21..=90).step_by(4).map(|k| -k));
-    assert_eq!(pair.on_gpu(rows), expected.map(|n| n.to_string()).collect::<Vec<_>>());
+    assert_eq!(pair.on_gpu(rows), expected.clone().map(|n| n.to_string()).collect::<Vec<_>>());
+    let nested = format!("SELECT n + 1 FROM ({rows}) AS u UNION ALL SELECT 0");
+    let expected = expected.map(|n| n + 1).chain([0]).map(|n| n.to_string());
+    assert_eq!(super::rows(&mut pair.gpu, &nested).unwrap(), expected.collect::<Vec<_>>());
 }
