@@ -4,7 +4,7 @@ use penstock_tests::server::Served;
 
 use crate::{output, serve};
 
-const SCRIPTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/server");
+const SCRIPTS: &str = "tests/server";
 /// Where Debian puts it.
 const JDBC_DRIVER: &str = "/usr/share/java/postgresql.jar";
 

@@ -5,7 +5,5 @@ use crate::{output, serve};
 #[test]
 fn psycopg_gets_back_what_it_sends() {
     let served = serve(&[]);
-    output(
-        served.tool("python3").arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/server/driver.py")),
-    );
+    output(served.tool("python3").arg("tests/server/driver.py"));
 }

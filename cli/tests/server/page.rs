@@ -31,7 +31,7 @@ fn pages_work_in_a_browser_and_keep_text_as_text() {
     let explain = format!("EXPLAIN (ANALYZE, FORMAT HTML) {many}");
     output(served.tool("psql").args(["-XAtq", "-c", &create, "-c", &explain, "-o"]).arg(&large));
 
-    let reader = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/server/page.py");
+    let reader = "tests/server/page.py";
     let counts = output(Command::new("python3").args([reader, MARKUP]).args([plan, on_gpu, large]));
     let counts: Vec<usize> = counts.split_whitespace().map(|it| it.parse().unwrap()).collect();
     assert!(

@@ -11,7 +11,7 @@ use penstock_storage::*;
 use crate::rows::*;
 
 fn golden_folder(version: u32) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/golden/v{version}"))
+    format!("tests/golden/v{version}").into()
 }
 
 /// Every type, encoding and codec.
@@ -169,7 +169,7 @@ fn version_3_opens() {
 }
 
 /// A catalog alone, whose one table is small enough to lie in it.
-const SUMMARIZED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/golden/v3-summary.catalog");
+const SUMMARIZED: &str = "tests/golden/v3-summary.catalog";
 
 #[test]
 #[ignore = "run once for each new format of a summary"]

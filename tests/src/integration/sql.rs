@@ -5,7 +5,7 @@ use std::path::Path;
 use penstock_tests::sql_files;
 
 fn run_all(profile: &str) {
-    let mut files = sql_files::find(&Path::new(env!("CARGO_MANIFEST_DIR")).join("sql")).unwrap();
+    let mut files = sql_files::find(Path::new("sql")).unwrap();
     let wanted = std::env::var("PENSTOCK_SLT").unwrap_or_default();
     files.retain(|file| file.to_string_lossy().contains(&wanted));
     assert!(!files.is_empty(), "no SQL test matches");

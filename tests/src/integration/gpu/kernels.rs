@@ -37,7 +37,7 @@ fn check(name: &str, description: &str, kernel: &Kernel) {
     validate(&source).unwrap_or_else(|error| panic!("{error}"));
     let generated = source.split("// Linked blocks.").next().unwrap();
     let mut settings = insta::Settings::new();
-    settings.set_snapshot_path(concat!(env!("CARGO_MANIFEST_DIR"), "/kernels"));
+    settings.set_snapshot_path(std::path::absolute("kernels").unwrap());
     settings.set_prepend_module_to_snapshot(false);
     settings.set_omit_expression(true);
     settings.set_description(description);
