@@ -160,7 +160,7 @@ impl JoinTable {
             indexes,
             payload,
             _reservation: reservation,
-            matched: zeroed(tracked_rows, AtomicBool::default),
+            matched: zeroed(tracked_rows),
             next_remaining: 0.into(),
             plan,
         })

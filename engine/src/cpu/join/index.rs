@@ -61,7 +61,7 @@ impl Index {
         let cursors =
             (!is_unique).then(|| first_places(&numbered, index.directory.distinct_keys()));
         cancellation.check()?;
-        let rows = zeroed(keys.len(), AtomicU32::default);
+        let rows = zeroed::<AtomicU32>(keys.len());
         numbered
             .par_iter()
             .for_each(|part| place_rows(part, cursors.as_deref(), usable.as_deref(), &rows));
@@ -101,7 +101,7 @@ impl Index {
 /// The first half of a counting sort on all threads. Key `n`'s first place is at `n + 1`, so that
 /// once each has served as a cursor for its rows, they are the starts.
 fn first_places(numbered: &[Numbered], distinct_keys: usize) -> Vec<AtomicU32> {
-    let mut counts = zeroed(distinct_keys + 2, AtomicU32::default);
+    let mut counts = zeroed(distinct_keys + 2);
     numbered.par_iter().for_each(|part| advance(&counts[2..], &part.numbers, |_, _| {}));
     counts.iter_mut().map(AtomicU32::get_mut).fold(0, |before, count| {
         *count += before;

@@ -37,8 +37,8 @@ macro_rules! with_keys {
 pub(crate) use with_keys;
 
 /// Cleared by all threads if there are many, since the first touch of a page is slow.
-pub fn zeroed<T: Send>(len: usize, zero: impl Fn() -> T + Sync) -> Vec<T> {
-    (0..len).into_par_iter().with_min_len(8 * SLAB_ROWS).map(|_| zero()).collect()
+pub fn zeroed<T: Default + Send>(len: usize) -> Vec<T> {
+    (0..len).into_par_iter().with_min_len(8 * SLAB_ROWS).map(|_| T::default()).collect()
 }
 
 /// The range of the keys, if they are integers and there are any.
@@ -61,7 +61,7 @@ impl KeyBits {
     /// The set of `keys`, which lie in `range`.
     pub fn new(keys: &Vector, range: Range) -> KeyBits {
         let len = WINDOW_WORDS.max(range.span() as usize / 32 + 1);
-        let words = zeroed(len, AtomicU32::default);
+        let words = zeroed::<AtomicU32>(len);
         with_keys!(keys, lanes => {
             lanes.par_chunks(SLAB_ROWS).for_each(|keys| set_bits(&words, keys, range.min.cast()));
         });

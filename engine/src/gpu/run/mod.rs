@@ -302,6 +302,16 @@ impl Run<'_> {
                 self.upload(node, max_rows, &mut |rows| self.feed(&[rows.part()], &stages, sink))?;
             }
         }
+        self.feed_tails(pipeline, &stages, sink)
+    }
+
+    /// Follows the source's last row. `stages` begin with those of `pipeline`.
+    fn feed_tails(
+        &self,
+        pipeline: &Pipeline,
+        stages: &[&Stage],
+        sink: &mut dyn Sink,
+    ) -> Result<()> {
         pipeline.tails.iter().try_for_each(|(from, parts)| self.feed(parts, &stages[*from..], sink))
     }
 

@@ -187,10 +187,7 @@ impl Sorter {
                 held.replace(sample);
                 stages.extend(&sieve);
                 run.feed(&middle, &stages, &mut sink)?;
-                pipeline
-                    .tails
-                    .iter()
-                    .try_for_each(|(from, parts)| run.feed(parts, &stages[*from..], &mut sink))?;
+                run.feed_tails(pipeline, &stages, &mut sink)?;
             }
             _ => run.drive(pipeline, None, &mut sink)?,
         }
